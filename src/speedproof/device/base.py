@@ -1,0 +1,180 @@
+"""The device object: a few operations, checked the same way on a GPU and on its emulator."""
+
+import math
+import numbers
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from speedproof.device import tally
+from speedproof.device.kernel import Kernel, Parameter
+from speedproof.errors import KernelError
+
+DeviceArray = Any
+Shape = int | Sequence[int]
+Dimensions = tuple[int, int, int]
+
+DEFAULT_SHARED_BYTES = 48 * 1024
+_MAX_GRID = (2**31 - 1, 65_535, 65_535)
+_MAX_BLOCK = (1024, 1024, 64)
+_MAX_THREADS = 1024
+
+
+class Device(ABC):
+    """A GPU or the emulator. Work is queued on the current stream; `download` waits for it."""
+
+    backend: str
+    max_shared_bytes: int
+    """The most shared memory that a block can opt in to."""
+
+    def upload(self, array: ArrayLike) -> DeviceArray:
+        """Copy a host array to the device. From `pinned` memory, the copy is only queued."""
+        if self.owns(array):
+            raise KernelError("upload: the array is on the device already.")
+        host = np.asarray(array, order="C")
+        if host.dtype.kind not in "biufc":
+            raise KernelError(f"upload: a device holds numbers, not {host.dtype}.")
+        host = host.astype(host.dtype.newbyteorder("="), copy=False)
+        result = self.empty(host.shape, host.dtype)
+        self._upload(host, result)
+        tally.add(self.backend, uploads=1, upload_bytes=host.nbytes)
+        return result
+
+    def download(self, array: DeviceArray, *, out: np.ndarray | None = None, wait: bool = True) -> np.ndarray:
+        """Copy a device array to the host. With `wait=False`, `out` is filled by the next `synchronize`."""
+        self._require_own("download", array)
+        if out is None:
+            out = np.empty(array.shape, array.dtype)
+        elif out.shape != array.shape or out.dtype != array.dtype or not out.flags.c_contiguous:
+            raise KernelError(f"download: out must be a contiguous {array.dtype} array of {array.shape}.")
+        self._download(array, out)
+        if wait:
+            self.synchronize()
+        tally.add(self.backend, downloads=1, download_bytes=out.nbytes)
+        return out
+
+    def launch(
+        self, kernel: Kernel, grid: Shape, block: Shape, *arguments: Any, shared_bytes: int = 0
+    ) -> None:
+        """Queue `kernel`, having checked the launch limits and each argument against its signature.
+
+        Above 48 KB, `shared_bytes` of dynamic shared memory are opted in to, up to `max_shared_bytes`.
+        """
+        where = f"kernel {kernel.name}"
+        blocks = _dimensions(f"{where}: the grid", grid, _MAX_GRID)
+        threads = _dimensions(f"{where}: the block", block, _MAX_BLOCK)
+        if math.prod(threads) > _MAX_THREADS:
+            raise KernelError(f"{where}: a block of {math.prod(threads)} threads; the limit is 1,024.")
+        if not 0 <= shared_bytes <= self.max_shared_bytes:
+            raise KernelError(
+                f"{where}: {shared_bytes:,} bytes of shared memory; the limit is {self.max_shared_bytes:,}."
+            )
+        if len(arguments) != len(kernel.parameters):
+            names = ", ".join(parameter.name for parameter in kernel.parameters)
+            raise KernelError(f"{where} takes {len(kernel.parameters)} arguments ({names}), not {len(arguments)}.")
+        checked = [
+            (self._array if parameter.is_pointer else _scalar)(f"{where}, argument {parameter.name}", parameter, value)
+            for parameter, value in zip(kernel.parameters, arguments, strict=True)
+        ]
+        self._launch(kernel, blocks, threads, checked, int(shared_bytes))
+        tally.add(self.backend, launches=1)
+
+    def matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
+        """The matrix product, batched over leading axes."""
+        self._require_own("matmul", a, b)
+        tally.add(self.backend, launches=1)
+        return self._matmul(a, b)
+
+    def eigh(self, matrices: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        """Ascending eigenvalues, and eigenvectors in columns, of Hermitian matrices."""
+        self._require_own("eigh", matrices)
+        tally.add(self.backend, launches=1)
+        return self._eigh(matrices)
+
+    def _require_own(self, where: str, *arrays: Any) -> None:
+        for array in arrays:
+            if not self.owns(array):
+                kind = "a host array" if isinstance(array, np.ndarray) else f"a {type(array).__name__}"
+                raise KernelError(f"{where}: got {kind} where a device array belongs; use device.upload.")
+
+    def _array(self, where: str, parameter: Parameter, value: Any) -> DeviceArray:
+        if value is None:
+            return None
+        self._require_own(where, value)
+        if value.dtype not in parameter.dtypes:
+            raise KernelError(f"{where}: {parameter.c_type}* needs {parameter.dtypes[0]}, not {value.dtype}.")
+        if not value.flags.c_contiguous:
+            raise KernelError(f"{where}: the array is not contiguous, and a kernel ignores strides.")
+        return value
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
+        """A new array with undefined contents."""
+
+    @abstractmethod
+    def zeros(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
+        """A new array of zeros."""
+
+    @abstractmethod
+    def pinned(self, shape: Shape, dtype: DTypeLike = np.float64) -> np.ndarray:
+        """A page-locked host array, which the device copies to and from while it computes."""
+
+    @abstractmethod
+    def stream(self, index: int) -> AbstractContextManager[object]:
+        """Queue the block's work on this thread's stream `index`. Streams overlap each other."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for the work on the current stream."""
+
+    @abstractmethod
+    def owns(self, array: object) -> bool:
+        """Whether `array` lives on this device."""
+
+    @abstractmethod
+    def contiguous(self, array: DeviceArray) -> DeviceArray:
+        """`array` in C order, copied only if need be."""
+
+    @abstractmethod
+    def _upload(self, host: np.ndarray, out: DeviceArray) -> None: ...
+
+    @abstractmethod
+    def _download(self, array: DeviceArray, out: np.ndarray) -> None: ...
+
+    @abstractmethod
+    def _launch(
+        self, kernel: Kernel, grid: Dimensions, block: Dimensions, arguments: list[Any], shared_bytes: int
+    ) -> None: ...
+
+    @abstractmethod
+    def _matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray: ...
+
+    @abstractmethod
+    def _eigh(self, matrices: DeviceArray) -> tuple[DeviceArray, DeviceArray]: ...
+
+
+def _dimensions(where: str, shape: Shape, limits: Dimensions) -> Dimensions:
+    try:
+        sizes = [operator.index(size) for size in (shape if isinstance(shape, Sequence) else [shape])]
+    except TypeError:
+        raise KernelError(f"{where} is {shape!r}; give one to three whole numbers.") from None
+    if not 1 <= len(sizes) <= 3 or any(not 1 <= size <= most for size, most in zip(sizes, limits, strict=False)):
+        raise KernelError(f"{where} is {shape!r}; give one to three sizes, from 1 up to {limits}.")
+    x, y, z, *_ = *sizes, 1, 1
+    return x, y, z
+
+
+def _scalar(where: str, parameter: Parameter, value: Any) -> np.generic:
+    """`value` as the parameter's own type. CuPy would pass it unconverted, and the kernel read garbage."""
+    dtype = parameter.dtypes[0]
+    wanted = {"f": numbers.Real, "c": numbers.Complex}.get(dtype.kind, numbers.Integral)
+    if not isinstance(value, (wanted, np.bool_)):
+        raise KernelError(f"{where}: the kernel takes one {parameter.c_type}, not a {type(value).__name__}.")
+    if dtype.kind in "iu" and not np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max:  # type: ignore[call-overload]
+        raise KernelError(f"{where}: {value} does not fit in {parameter.c_type}.")
+    return dtype.type(value)

@@ -1,0 +1,40 @@
+"""The compile cache: built files on disk, named by a hash of all that went into them."""
+
+import atexit
+import functools
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from speedproof.files.atomic import replacing
+
+
+@functools.cache
+def _scratch() -> Path:
+    folder, owner = tempfile.mkdtemp(prefix="speedproof-"), os.getpid()
+    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    return Path(folder)
+
+
+def cache_folder() -> Path:
+    """`SPEEDPROOF_CACHE`, else the user's cache; a temporary folder where neither can be written."""
+    with suppress(OSError, RuntimeError):
+        user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        folder = Path(os.environ.get("SPEEDPROOF_CACHE") or user_cache / "speedproof")
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder.resolve()
+    return _scratch()
+
+
+def cached(suffix: str, ingredients: list[str], build: Callable[[Path], object]) -> Path:
+    """The file that `build` writes for these ingredients; it is called only if that file is missing."""
+    path = cache_folder() / (hashlib.sha256("\0".join(ingredients).encode()).hexdigest()[:32] + suffix)
+    if not path.exists():
+        with replacing(path) as temporary:
+            build(temporary)
+    return path

@@ -1,0 +1,93 @@
+"""A CUDA kernel's source and signature."""
+
+import functools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from speedproof.errors import KernelError, unknown
+
+# The first dtype is the C type's own; a pointer also takes arrays of the others.
+_TYPES = {
+    "bool": "bool",
+    "char": "int8",
+    "signed char": "int8",
+    "unsigned char": "uint8 bool",
+    "short": "int16",
+    "unsigned short": "uint16 float16",
+    "int": "int32",
+    "unsigned": "uint32",
+    "unsigned int": "uint32",
+    "long": "int64",
+    "long long": "int64",
+    "unsigned long": "uint64",
+    "unsigned long long": "uint64",
+    "size_t": "uint64",
+    "float": "float32",
+    "double": "float64",
+    "float2": "complex64",
+    "double2": "complex128",
+}
+_COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
+_BOUNDS = re.compile(r"__launch_bounds__\s*\((?:[^()]|\([^()]*\))*\)")
+_SIGNATURE = re.compile(r'(extern\s+"C"\s+)?__global__\s+void\s+(\w+)\s*\(([^)]*)\)')
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    c_type: str
+    dtypes: tuple[np.dtype, ...]
+    is_pointer: bool
+    is_const: bool
+
+
+def without_comments(source: str) -> str:
+    """`source` with its comments blanked, and its line numbers kept."""
+    return _COMMENT.sub(lambda match: " " + "\n" * match.group().count("\n"), source)
+
+
+@functools.cache
+def signatures(source: str) -> dict[str, tuple[Parameter, ...]]:
+    """The parameters of every kernel in `source`, by the kernel's name."""
+    code = _BOUNDS.sub(" ", without_comments(source))
+    found = {}
+    for linkage, name, listed in _SIGNATURE.findall(code):
+        if not linkage and not re.search(r'extern\s+"C"\s*\{', code):
+            raise KernelError(f'kernel {name}: declare it extern "C" __global__, so that it keeps its name.')
+        found[name] = tuple(
+            _parameter(name, text) for text in listed.split(",") if text.strip() not in ("", "void")
+        )
+    return found
+
+
+def _parameter(kernel: str, text: str) -> Parameter:
+    words = [word for word in re.findall(r"\w+", text) if word not in ("const", "__restrict__", "__restrict")]
+    c_type = " ".join(words[:-1])
+    if c_type not in _TYPES or text.count("*") > 1 or re.search(r"[&\[]", text):
+        raise KernelError(
+            f"kernel {kernel}: cannot check the parameter {' '.join(text.split())!r}; "
+            f"use one of these types, or a pointer to one: {', '.join(_TYPES)}."
+        )
+    dtypes = tuple(map(np.dtype, _TYPES[c_type].split()))
+    return Parameter(words[-1], c_type, dtypes, "*" in text, "const" in text.partition("*")[0].split())
+
+
+class Kernel:
+    """The `extern "C" __global__` function `name`, in CUDA source text or in the file at a `Path`.
+
+    The source must be self-contained: NVRTC has no standard headers.
+    """
+
+    def __init__(self, source: str | Path, name: str) -> None:
+        if isinstance(source, str) and source.endswith(".cu") and "\n" not in source:
+            source = Path(source)
+        self.file_name = source.name if isinstance(source, Path) else f"{name}.cu"
+        self.source = source.read_text(encoding="utf-8-sig") if isinstance(source, Path) else source
+        self.name = name
+        kernels = signatures(self.source)
+        if name not in kernels:
+            raise KernelError(f"{self.file_name}: {unknown('kernel', name, kernels)}")
+        self.parameters = kernels[name]
