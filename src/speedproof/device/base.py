@@ -32,7 +32,7 @@ class Device(ABC):
     max_shared_bytes: int
     """The most shared memory that a block can opt in to."""
 
-    def upload(self, array: ArrayLike) -> DeviceArray:
+    def upload(self, array: ArrayLike, *, out: DeviceArray = None) -> DeviceArray:
         """Copy a host array to the device. From `pinned` memory, the copy is only queued."""
         if self.owns(array):
             raise KernelError("upload: the array is on the device already.")
@@ -40,18 +40,20 @@ class Device(ABC):
         if host.dtype.kind not in "biufc":
             raise KernelError(f"upload: a device holds numbers, not {host.dtype}.")
         host = host.astype(host.dtype.newbyteorder("="), copy=False)
-        result = self.empty(host.shape, host.dtype)
-        self._upload(host, result)
+        if out is None:
+            out = self.empty(host.shape, host.dtype)
+        self._require_own("upload", out)
+        _require_fit("upload", host, out)
+        self._upload(host, out)
         tally.add(self.backend, uploads=1, upload_bytes=host.nbytes)
-        return result
+        return out
 
     def download(self, array: DeviceArray, *, out: np.ndarray | None = None, wait: bool = True) -> np.ndarray:
         """Copy a device array to the host. With `wait=False`, `out` is filled by the next `synchronize`."""
         self._require_own("download", array)
         if out is None:
             out = np.empty(array.shape, array.dtype)
-        elif out.shape != array.shape or out.dtype != array.dtype or not out.flags.c_contiguous:
-            raise KernelError(f"download: out must be a contiguous {array.dtype} array of {array.shape}.")
+        _require_fit("download", array, out)
         self._download(array, out)
         if wait:
             self.synchronize()
@@ -156,6 +158,11 @@ class Device(ABC):
 
     @abstractmethod
     def _eigh(self, matrices: DeviceArray) -> tuple[DeviceArray, DeviceArray]: ...
+
+
+def _require_fit(where: str, source: Any, out: Any) -> None:
+    if out.shape != source.shape or out.dtype != source.dtype or not out.flags.c_contiguous:
+        raise KernelError(f"{where}: out must be a contiguous {source.dtype} array of shape {source.shape}.")
 
 
 def _dimensions(where: str, shape: Shape, limits: Dimensions) -> Dimensions:

@@ -101,7 +101,7 @@ def offsets_of(lengths: Any) -> np.ndarray:
     return offsets
 
 
-def as_tokens(value: Any, dimension: int, name: str, *, copy: bool = False) -> Any:
+def as_tokens(value: Any, dimension: int | None, name: str, *, copy: bool = False) -> Any:
     """`value` as a C-contiguous (tokens, dimension) array of floats, on the device where it lives."""
     device = None if type(value) is np.ndarray else holder(value)
     if device is not None:
@@ -112,15 +112,15 @@ def as_tokens(value: Any, dimension: int, name: str, *, copy: bool = False) -> A
         try:
             array = np.asarray(value, order="C", copy=copy or None)
         except (TypeError, ValueError, RuntimeError) as error:
-            raise InputError(f"{name} is not a (tokens, {dimension}) array of numbers: {error}") from error
+            raise InputError(f"{name} is not a (tokens, dimension) array of numbers: {error}") from error
         if array.dtype not in FLOATS:
             if array.dtype.kind not in "fiu" and array.dtype.name != "bfloat16":
                 raise InputError(f"{name} holds {array.dtype} values, not real numbers.")
             array = array.astype(np.float32 if array.itemsize <= 4 else np.float64)
         if array.shape in ((0,), (0, 0)):
-            array = array.reshape(0, dimension)
-    if array.ndim != 2 or array.shape[1] != dimension:
-        raise InputError(f"{name} has shape {array.shape}; the config's dimension calls for (tokens, {dimension}).")
+            array = array.reshape(0, dimension or 0)
+    if array.ndim != 2 or dimension not in (None, array.shape[1]):
+        raise InputError(f"{name} has shape {array.shape}, but should have (tokens, {dimension or 'dimension'}).")
     return array
 
 
@@ -145,12 +145,15 @@ def _check_length(name: str, tokens: int) -> None:
         raise InputError(f"{name} has {tokens:,} tokens; the limit is {MAX_TOKENS:,}.")
 
 
-def open_source(docs: Any, offsets: Any, dimension: int, budget: Budget, noun: str) -> Source:
-    """Documents from flat vectors with `offsets`, a 3-D array, or any iterable of arrays."""
+def open_source(docs: Any, offsets: Any, dimension: int | None, budget: Budget, noun: str) -> Source:
+    """Documents from flat vectors with `offsets`, a 3-D array, or any iterable of arrays.
+
+    Without a `dimension`, the first document's holds for all.
+    """
     shape = getattr(docs, "shape", ())
     if offsets is not None:
         if len(shape) != 2:
-            raise InputError(f"with offsets, give one (tokens, {dimension}) array that holds every {noun}.")
+            raise InputError(f"with offsets, give one (tokens, dimension) array that holds every {noun}.")
         bounds = check_offsets(offsets, shape[0])
     elif len(shape) == 3:
         _check_length(f"each {noun}", shape[1])
@@ -161,9 +164,9 @@ def open_source(docs: Any, offsets: Any, dimension: int, budget: Budget, noun: s
         raise InputError(f"got a {type(docs).__name__}; give a list or a generator with an array for each {noun}.")
     else:
         return Source(_gathered(docs, dimension, budget, noun), len(docs) if isinstance(docs, Sized) else None)
-    if shape[-1] != dimension:
+    if dimension not in (None, shape[-1]):
         raise InputError(f"the vectors have {shape[-1]} dimensions, but the config's dimension is {dimension}.")
-    return Source(_sliced(docs, bounds, dimension, budget), len(bounds) - 1)
+    return Source(_sliced(docs, bounds, shape[-1], budget), len(bounds) - 1)
 
 
 def _sliced(vectors: Any, offsets: np.ndarray, dimension: int, budget: Budget) -> Iterator[Batch]:
@@ -179,7 +182,7 @@ def _sliced(vectors: Any, offsets: np.ndarray, dimension: int, budget: Budget) -
         del rows, tokens  # Before the next are read.
 
 
-def _gathered(docs: Iterable[Any], dimension: int, budget: Budget, noun: str) -> Iterator[Batch]:
+def _gathered(docs: Iterable[Any], dimension: int | None, budget: Budget, noun: str) -> Iterator[Batch]:
     # A generator may fill one buffer again and again, so what it yields is copied.
     copy = not isinstance(docs, list | tuple)
     pieces: list[Any] = []
@@ -192,6 +195,7 @@ def _gathered(docs: Iterable[Any], dimension: int, budget: Budget, noun: str) ->
         is_plain = type(tokens) is np.ndarray and tokens.dtype is dtype and tokens.shape[1:] == (dimension,)
         if copy or not (is_plain and tokens.flags.c_contiguous):
             tokens = as_tokens(tokens, dimension, f"{noun} {index}", copy=copy)
+            dimension = dimension or tokens.shape[1] or None
         if len(tokens) > MAX_TOKENS:
             _check_length(f"{noun} {index}", len(tokens))
         size = tokens.nbytes + budget.row_bytes

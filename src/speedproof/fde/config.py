@@ -88,6 +88,11 @@ class Settings:
     def width(self) -> int:
         return self.final_dimension or self.unprojected_width
 
+    @property
+    def fill_code(self) -> int:
+        """The fill rule as the kernels take it: 0 for none, 1 for compatible, 2 for nearest."""
+        return FILL_RULES.index(self.fill_rule) + 1 if self.fill_rule else 0
+
     @classmethod
     def of(cls, config: FixedDimensionalEncodingConfig, *, is_query: bool = False) -> "Settings":
         if not isinstance(config, FixedDimensionalEncodingConfig):

@@ -10,7 +10,7 @@ from speedproof.device import simd
 from speedproof.device.threads import run_ranges
 from speedproof.fde import cpu_kernel
 from speedproof.fde.batches import BadValue, Batch
-from speedproof.fde.config import FILL_RULES, Settings
+from speedproof.fde.config import Settings
 from speedproof.fde.cpu_kernel import COLUMNS, TILE, TOKEN_NORM
 from speedproof.fde.draws import draw
 
@@ -52,10 +52,9 @@ def _tables(settings: Settings) -> _Tables:
     pairs = np.ascontiguousarray(rounded.astype(np.int16).reshape(shape).transpose(0, 2, 4, 1, 3))
     center = np.zeros(padded, np.float32)
     center[: settings.dimension] = settings.center or 0
-    fill = FILL_RULES.index(settings.fill_rule) + 1 if settings.fill_rule else 0
     sizes = (settings.dimension, padded, settings.repetitions, settings.bits, settings.block_width)
     return _Tables(
-        sizes=np.array([*sizes, not settings.is_query, fill], np.int64),
+        sizes=np.array([*sizes, not settings.is_query, settings.fill_code], np.int64),
         center=center,
         planes=planes,
         pairs=pairs.reshape(-1).view(np.int32),

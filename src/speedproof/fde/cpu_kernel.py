@@ -125,11 +125,18 @@ def _stage_tile(job: _Job, address: int, item_bytes: int, rows: Pointer, count: 
 
 
 @helper
-def _multiply_tile(job: _Job, pairs: Pointer, ahead: int) -> None:
-    """The tile's products with COLUMNS planes. Meanwhile, fetch one line for every two steps from `ahead`."""
+def _multiply_tile(job: _Job, pairs: Pointer, soon: Any, fetched: int) -> int:
+    """The tile's products with COLUMNS planes.
+
+    Memory is idle meanwhile, so this also fetches from the two address ranges in `soon`, of which the first
+    `fetched` bytes are done. Returns how many are done afterwards.
+    """
+    size = 16 * job.padded
+    reads, writes = min(soon[0] + fetched, soon[1] - size), min(soon[2] + fetched, soon[3] - size)
     a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = splat(0, LANES)
     for i in range(job.padded // 2):
-        prefetch(ahead + 32 * i)
+        prefetch(reads + 32 * i)
+        prefetch(writes + 32 * i)
         a, b = load(job.tile, i * TILE, LANES), load(job.tile, i * TILE + LANES, LANES)
         g = splat(pairs[i * COLUMNS], LANES)
         a0, b0 = a0 + pair_products(a, g), b0 + pair_products(b, g)
@@ -141,6 +148,7 @@ def _multiply_tile(job: _Job, pairs: Pointer, ahead: int) -> None:
         a3, b3 = a3 + pair_products(a, g), b3 + pair_products(b, g)
     for i, sums in enumerate((a0, b0, a1, b1, a2, b2, a3, b3)):
         store(job.products, i * LANES, sums)
+    return fetched + size
 
 
 @helper
@@ -160,15 +168,14 @@ def _is_positive(job: _Job, row: Pointer, plane: Pointer, squared_norm: float) -
 
 
 @helper
-def _hash_tile(job: _Job, rows: Pointer, count: int, words: Pointer, stride: int, ahead: int, end: int) -> int:
-    """The sign words of the staged tile. Prefetches from `ahead` up to `end`, and returns how far it came."""
+def _hash_tile(job: _Job, rows: Pointer, count: int, words: Pointer, stride: int, soon: Any, fetched: int) -> int:
+    """The sign words of the staged tile. Prefetches as `_multiply_tile` does."""
     plane = 0
     for repetition in range(job.repetitions):
         word = splat(0, TILE)
         for _ in range(job.bit_count):
             if plane % COLUMNS == 0:
-                _multiply_tile(job, advance(job.pairs, plane * job.padded // 2), min(ahead, end - 16 * job.padded))
-                ahead += 16 * job.padded
+                fetched = _multiply_tile(job, advance(job.pairs, plane * job.padded // 2), soon, fetched)
             products = advance(job.products, plane % COLUMNS * TILE)
             unsure = within(load(products, 0, TILE), splat(job.margins[plane], TILE)) & ((1 << count) - 1)
             while unsure:
@@ -179,7 +186,7 @@ def _hash_tile(job: _Job, rows: Pointer, count: int, words: Pointer, stride: int
             word = word + word + positive(load(products, 0, TILE))
             plane += 1
         store(words, repetition * stride, word)
-    return ahead
+    return fetched
 
 
 @helper
@@ -359,12 +366,13 @@ def encode(
         if length == 0:
             continue
         following = min(document + 1, len(lengths) - 1)
-        ahead, end = addresses[following], addresses[following] + lengths[following] * token_bytes
+        reads, writes = addresses[following], np.int64(out.ctypes.data) + 4 * document * width
+        soon, fetched = (reads, reads + lengths[following] * token_bytes, writes, writes + 4 * width), np.int64(0)
         for t in range(0, length, TILE):
             count, rows = min(TILE, length - t), advance(job.tokens, t * padded)
             if not _stage_tile(job, addresses[document] + t * token_bytes, item_bytes, rows, count):
                 return document
-            ahead = _hash_tile(job, rows, count, advance(job.words, t), stride, ahead, end)
+            fetched = _hash_tile(job, rows, count, advance(job.words, t), stride, soon, fetched)
         for repetition in range(repetitions):
             _chain(job, advance(job.words, repetition * stride), length)
             at = repetition * dimension
