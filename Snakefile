@@ -1,0 +1,37 @@
+from pathlib import Path
+
+from snakemake.utils import min_version
+
+min_version("9.27")
+
+
+configfile: Path(workflow.basedir) / "config.yaml"
+
+
+include: "rules/common.smk"
+include: "rules/prepare.smk"
+include: "rules/run.smk"
+include: "rules/validate.smk"
+include: "rules/report.smk"
+
+
+rule all:
+    """Prepare, run, validate and report, and fail unless every result is valid."""
+    default_target: True
+    input:
+        PLAN.status_files(),
+        rules.summarize.output,
+        rules.report.output,
+        rules.gate.output,
+
+
+onstart:
+    hold_results_folder()
+
+
+onsuccess:
+    print_outcome()
+
+
+onerror:
+    print_outcome()

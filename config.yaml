@@ -1,0 +1,46 @@
+# Every setting of the workflow, with its default. To change some, write just those in a file of your own and
+# pass it to `speedproof run --config FILE` or `snakemake --configfile FILE`.
+format_version: 1
+
+# What to run: names of installed workloads, and Python files that hold your own. Empty: every installed one.
+run: []
+
+# Which cases: smoke, default or full.
+scale: default
+
+# auto: use a GPU if there is one, else check each workload's smallest case on the emulator.
+# require: fail without one, and redo results that were made without one.
+# off: leave the GPU path out.
+gpu: auto
+
+# Seeds the generated data.
+seed: 0
+
+# The most threads that a timed job uses. null: every core that the run was given.
+threads: null
+
+# Where the results go.
+outdir: results
+
+# The folder in which a workload's own code runs. null: where the run was started.
+workdir: null
+
+# Each path is repeated for budget_seconds, within these counts. A slow path stops short of min_repeats once it
+# has had 20 budgets, and at least 20 s.
+timing:
+  budget_seconds: 1.0
+  min_repeats: 3
+  max_repeats: 200
+
+# Changes to single workloads. A relative path is looked for beside the config file, then in the current folder.
+#
+# workloads:
+#   fde:
+#     cases:                    # New cases run at every scale. A known name changes that case.
+#       mine:
+#         input: embeddings.npz
+#         num_simhash_projections: 5
+#     only: [mine]              # Run these cases and no others.
+#     tolerances:
+#       documents: {atol: 1e-6}
+workloads: {}

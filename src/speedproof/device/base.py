@@ -60,9 +60,7 @@ class Device(ABC):
         tally.add(self.backend, downloads=1, download_bytes=out.nbytes)
         return out
 
-    def launch(
-        self, kernel: Kernel, grid: Shape, block: Shape, *arguments: Any, shared_bytes: int = 0
-    ) -> None:
+    def launch(self, kernel: Kernel, grid: Shape, block: Shape, *arguments: Any, shared_bytes: int = 0) -> None:
         """Queue `kernel`, having checked the launch limits and each argument against its signature.
 
         Above 48 KB, `shared_bytes` of dynamic shared memory are opted in to, up to `max_shared_bytes`.
@@ -180,8 +178,8 @@ def _scalar(where: str, parameter: Parameter, value: Any) -> np.generic:
     """`value` as the parameter's own type. CuPy would pass it unconverted, and the kernel read garbage."""
     dtype = parameter.dtypes[0]
     wanted = {"f": numbers.Real, "c": numbers.Complex}.get(dtype.kind, numbers.Integral)
-    if not isinstance(value, (wanted, np.bool_)):
+    if not issubclass(type(value), (wanted, np.bool_)):
         raise KernelError(f"{where}: the kernel takes one {parameter.c_type}, not a {type(value).__name__}.")
-    if dtype.kind in "iu" and not np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max:  # type: ignore[call-overload]
+    if dtype.kind in "iu" and not np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max:
         raise KernelError(f"{where}: {value} does not fit in {parameter.c_type}.")
     return dtype.type(value)

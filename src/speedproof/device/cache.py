@@ -16,7 +16,7 @@ from speedproof.files.atomic import replacing
 @functools.cache
 def _scratch() -> Path:
     folder, owner = tempfile.mkdtemp(prefix="speedproof-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
     return Path(folder)
 
 

@@ -74,7 +74,7 @@ def resolve(backend: str) -> str:
     """`backend`, checked, with `SPEEDPROOF_BACKEND` in place of `auto`."""
     source = "backend"
     if backend == "auto":
-        source, backend = "SPEEDPROOF_BACKEND", os.environ.get("SPEEDPROOF_BACKEND", "").strip().lower() or "auto"
+        source, backend = ("SPEEDPROOF_BACKEND", os.environ.get("SPEEDPROOF_BACKEND", "").strip().lower() or "auto")
     if backend not in BACKENDS:
         raise InputError(unknown(source, backend, BACKENDS))
     return backend
@@ -85,6 +85,7 @@ class Route:
 
     def __init__(self, operation: str, backend: str | Device) -> None:
         self._operation = operation
+        self._device: Device | None
         if isinstance(backend, Device):
             self.backend, self._device = backend.backend, backend
         else:

@@ -57,9 +57,7 @@ def signatures(source: str) -> dict[str, tuple[Parameter, ...]]:
     for linkage, name, listed in _SIGNATURE.findall(code):
         if not linkage and not re.search(r'extern\s+"C"\s*\{', code):
             raise KernelError(f'kernel {name}: declare it extern "C" __global__, so that it keeps its name.')
-        found[name] = tuple(
-            _parameter(name, text) for text in listed.split(",") if text.strip() not in ("", "void")
-        )
+        found[name] = tuple(_parameter(name, text) for text in listed.split(",") if text.strip() not in ("", "void"))
     return found
 
 

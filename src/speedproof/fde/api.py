@@ -1,6 +1,7 @@
 """The public calls. Input is checked here."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def encode_batch(
 ) -> Any:
     settings, noun = Settings.of(config, is_query=is_query), "query" if is_query else "document"
     limit = _count("max_bytes_in_memory", max_bytes_in_memory)
-    log_every, flush_interval = _count("log_every", log_every or 0), _count("flush_interval", flush_interval or 0)
+    log_every, flush_interval = (_count("log_every", log_every or 0), _count("flush_interval", flush_interval or 0))
     path = None if memmap_path is None else Path(memmap_path)
     budget = budget_for(settings, limit, flush_interval if path else None)
     source = open_source(docs, offsets, settings.dimension, budget, noun)
@@ -111,16 +112,16 @@ def generate_fde(point_cloud: Any, config: Config, *, backend: str = "auto") -> 
 
 def token_mean(docs: Any, *, offsets: Any = None) -> np.ndarray:
     """The mean of all tokens, for a config's `center`. Takes documents as `generate_document_fde_batch` does."""
-    return mean_of(open_source(docs, offsets, None, Budget(64 * 2**20, 0), "document"))
+    return mean_of(open_source(docs, offsets, None, Budget(64 * 2**20, 0), "document"), "document {}".format)
 
 
-def mean_of(source: Source) -> np.ndarray:
+def mean_of(source: Source, name: Callable[[int], str]) -> np.ndarray:
     total: Any = 0.0
     tokens = documents = 0
     for batch in source.batches:
         for index, document in enumerate(batch.on_host().documents(), documents):
             if has_bad_value(document):
-                raise refusal(f"document {index}")
+                raise refusal(name(index))
             if len(document):
                 total = total + document.sum(axis=0, dtype=np.float64)
         tokens, documents = tokens + int(batch.offsets[-1]), documents + len(batch)

@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
@@ -57,7 +58,7 @@ class Batch:
         if len(self.pieces) == len(self):
             return self.pieces
         bounds = self.offsets.tolist()
-        return [self.pieces[0][start:stop] for start, stop in zip(bounds, bounds[1:], strict=False)]
+        return [self.pieces[0][start:stop] for start, stop in itertools.pairwise(bounds)]
 
     def on_host(self) -> "Batch":
         if self.device is None:
@@ -150,7 +151,7 @@ def open_source(docs: Any, offsets: Any, dimension: int | None, budget: Budget, 
 
     Without a `dimension`, the first document's holds for all.
     """
-    shape = getattr(docs, "shape", ())
+    shape: tuple[int, ...] = getattr(docs, "shape", ())
     if offsets is not None:
         if len(shape) != 2:
             raise InputError(f"with offsets, give one (tokens, dimension) array that holds every {noun}.")
@@ -173,10 +174,8 @@ def _sliced(vectors: Any, offsets: np.ndarray, dimension: int, budget: Budget) -
     token_bytes = dimension * max(getattr(vectors.dtype, "itemsize", 8), 4)
     for start, stop in budget.cut(offsets, token_bytes):
         first, last = int(offsets[start]), int(offsets[stop])
-        if len(vectors.shape) == 3:
-            rows = vectors[start:stop].reshape(last - first, dimension)
-        else:
-            rows = vectors[first:last]
+        is_flat = len(vectors.shape) == 2
+        rows = vectors[first:last] if is_flat else vectors[start:stop].reshape(last - first, dimension)
         tokens = as_tokens(rows, dimension, "the array of vectors")
         yield Batch([tokens], np.diff(offsets[start : stop + 1]), holder(tokens))
         del rows, tokens  # Before the next are read.

@@ -37,7 +37,9 @@ def warn_of_collapse(batch: Batch, settings: Settings) -> bool:
     if settings.center:
         tokens -= np.array(settings.center, np.float32)
     # einsum, because waking BLAS's threads for this would slow the kernel's.
-    signs = (np.einsum("td,pd->pt", tokens, draw(settings).planes[: 8 * settings.bits]) > 0).reshape(-1, settings.bits, len(tokens))
+    signs = (np.einsum("td,pd->pt", tokens, draw(settings).planes[: 8 * settings.bits]) > 0).reshape(
+        -1, settings.bits, len(tokens)
+    )
     # If one bucket holds most tokens, it is the one that has each bit's majority value.
     share = (signs == (signs.mean(axis=2, keepdims=True) > 0.5)).all(axis=1).mean()
     if share <= 0.5 + 0.9 / 2**settings.bits:  # With few buckets, chance alone puts half in one.

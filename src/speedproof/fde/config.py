@@ -124,14 +124,19 @@ class Settings:
 
     def _check_size(self) -> None:
         if self.bits > MAX_BITS or self.unprojected_width > MAX_WIDTH:
-            size = f" = {self.unprojected_width:,} values ({self.unprojected_width / 2**28:,.1f} GiB)" if self.bits < 64 else ""
+            size = (
+                f" = {self.unprojected_width:,} values ({self.unprojected_width / 2**28:,.1f} GiB)"
+                if self.bits < 64
+                else ""
+            )
             raise InputError(
                 f"num_simhash_projections={self.bits} gives an output size of {self.repetitions} x 2^{self.bits} x "
                 f"{self.block_width}{size} for each document; the limits are {MAX_BITS} bits and {MAX_WIDTH:,} values."
             )
         if (values := self.repetitions * max(self.bits, 1) * self.dimension) > MAX_PLANE_VALUES:
             raise InputError(
-                f"num_repetitions x num_simhash_projections x dimension is {values:,}; the limit is {MAX_PLANE_VALUES:,}."
+                f"num_repetitions x num_simhash_projections x dimension is {values:,}; "
+                f"the limit is {MAX_PLANE_VALUES:,}."
             )
 
 
@@ -175,7 +180,11 @@ def to_json(config: FixedDimensionalEncodingConfig) -> dict[str, Any]:
     checked = FixedDimensionalEncodingConfig(**{name: getattr(config, name) for name in FIELDS})
     values = {name: getattr(checked, name) for name in FIELDS}
     return {
-        name: short_name(value) if isinstance(value, enum.Enum) else value.item() if isinstance(value, np.generic) else value
+        name: short_name(value)
+        if isinstance(value, enum.Enum)
+        else value.item()
+        if isinstance(value, np.generic)
+        else value
         for name, value in values.items()
     }
 

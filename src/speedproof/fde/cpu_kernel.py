@@ -152,7 +152,7 @@ def _multiply_tile(job: _Job, pairs: Pointer, soon: Any, fetched: int) -> int:
 
 
 @helper
-def _is_positive(job: _Job, row: Pointer, plane: Pointer, squared_norm: float) -> bool:
+def _is_positive(job: _Job, row: Pointer, plane: Pointer, squared_norm: float) -> np.bool:
     """Whether the float64 product, added in the order of the dimensions, is above zero."""
     sums = squares = splat(0.0, LANES)
     for i in range(0, job.padded, LANES):
@@ -161,7 +161,7 @@ def _is_positive(job: _Job, row: Pointer, plane: Pointer, squared_norm: float) -
     product, error = np.float64(total(sums)), (job.padded // LANES + 8) * 2.0**-23
     if 1e-30 < squared_norm < 1e30 and product * product > error * error * squared_norm * total(squares):
         return product > 0
-    product = 0.0
+    product = np.float64(0)
     for i in range(job.dimension):
         product += np.float64(row[i]) * np.float64(plane[i])
     return product > 0
@@ -213,7 +213,7 @@ def _find_nearest(job: _Job) -> None:
 
 def _column_summer(width: int) -> Any:
     @helper
-    def sum_columns(job: _Job, t: int, start: int, average: bool, target: Pointer) -> None:
+    def sum_columns(job: _Job, t: Any, start: int, average: bool, target: Pointer) -> None:
         columns = advance(job.tokens, start)
         sums, count = splat(0.0, width), 0
         while t != _NONE:
@@ -367,7 +367,7 @@ def encode(
             continue
         following = min(document + 1, len(lengths) - 1)
         reads, writes = addresses[following], np.int64(out.ctypes.data) + 4 * document * width
-        soon, fetched = (reads, reads + lengths[following] * token_bytes, writes, writes + 4 * width), np.int64(0)
+        soon, fetched = ((reads, reads + lengths[following] * token_bytes, writes, writes + 4 * width), np.int64(0))
         for t in range(0, length, TILE):
             count, rows = min(TILE, length - t), advance(job.tokens, t * padded)
             if not _stage_tile(job, addresses[document] + t * token_bytes, item_bytes, rows, count):

@@ -136,7 +136,7 @@ class Encoder:
         bad_from_end = device.zeros(1, np.int32)
         tokens = self._as_float32(device, tables, chunk.pieces if staged is None else [device.upload(staged)])
         self._launch(device, tables, tokens, offsets, bad_from_end, rows)
-        flag, landing = device.pinned(1, np.int32), None if rows is out else device.pinned(out.shape, np.float32)
+        flag, landing = (device.pinned(1, np.int32), None if rows is out else device.pinned(out.shape, np.float32))
         device.download(bad_from_end, out=flag, wait=False)
         if landing is not None:
             device.download(rows, out=landing, wait=False)
@@ -197,7 +197,9 @@ class Encoder:
 
         if s.final_dimension:
             blocks = documents * math.ceil(s.width / _THREADS)
-            device.launch(kernel("project_rows"), blocks, _THREADS, rows, s.unprojected_width, *tables.final, s.width, out)
+            device.launch(
+                kernel("project_rows"), blocks, _THREADS, rows, s.unprojected_width, *tables.final, s.width, out
+            )
 
 
 def _stage(device: Device, chunk: Batch) -> np.ndarray:

@@ -14,7 +14,7 @@ class EmulatedArray:
         self.emulator = emulator
         self.memory = memory
         self.shape, self.dtype, self.ndim = memory.shape, memory.dtype, memory.ndim
-        self.size, self.nbytes, self.itemsize, self.flags = memory.size, memory.nbytes, memory.itemsize, memory.flags
+        self.size, self.nbytes, self.itemsize, self.flags = (memory.size, memory.nbytes, memory.itemsize, memory.flags)
 
     def __len__(self) -> int:
         return len(self.memory)

@@ -42,7 +42,9 @@ def _translate(kernel: Kernel) -> str:
         declarators = re.sub(r"\[[^\]]*\]", "", match[1]).split(",")
         names = ", ".join(re.findall(r"\w+", declarator)[-1] for declarator in declarators)
         kind = f"emu_shared_{slot}"
-        return f'struct {kind} {{{match[1]};}}; auto& [{names}] = *({kind}*)emu_shared({slot}, sizeof({kind}), "{names}");'
+        return (
+            f'struct {kind} {{{match[1]};}}; auto& [{names}] = *({kind}*)emu_shared({slot}, sizeof({kind}), "{names}");'
+        )
 
     code = _DYNAMIC_SHARED.sub(r"\1* const \2 = (\1*)emu_dynamic_shared();", without_comments(kernel.source))
     lines = ['#include "cuda.h"', f"#line 1 {json.dumps(kernel.file_name)}", _STATIC_SHARED.sub(static, code)]

@@ -1,0 +1,17 @@
+# Used only under `--software-deployment-method conda`. Otherwise jobs run in the environment that started them.
+channels:
+  - conda-forge
+dependencies:
+  - python>=3.11
+  - filelock>=3.13
+  - h5py>=3.11
+  - jinja2>=3.1
+  - matplotlib-base>=3.8
+  - ml_dtypes>=0.5
+  - numba>=0.61
+  - numpy>=2.0
+  - pyyaml>=6.0
+  - rich>=13.7
+  - safetensors>=0.5
+  - scipy>=1.14
+  - threadpoolctl>=3.5

@@ -1,0 +1,52 @@
+localrules:
+    summarize,
+    report,
+    gate,
+
+
+rule summarize:
+    """Gather every status and verdict, and work out the speed-ups."""
+    input:
+        PLAN.status_files(),
+    output:
+        RESULTS / "summary.json",
+    log:
+        RESULTS / "logs" / "summarize.log",
+    conda:
+        "../envs/speedproof.yaml"
+    params:
+        outline=lambda wildcards: PLAN.outline(),
+    script:
+        "../scripts/summarize.py"
+
+
+rule report:
+    """Write the report as one HTML page, and as Markdown."""
+    input:
+        summary=RESULTS / "summary.json",
+    output:
+        html=RESULTS / "report.html",
+        markdown=RESULTS / "report.md",
+    log:
+        RESULTS / "logs" / "report.log",
+    conda:
+        "../envs/speedproof.yaml"
+    params:
+        code=provenance.hash_parts("report"),
+    script:
+        "../scripts/report.py"
+
+
+rule gate:
+    """Fail the run if a job failed or a result is invalid. Last, so that the report is there to say why."""
+    input:
+        summary=RESULTS / "summary.json",
+        report=rules.report.output,
+    output:
+        RESULTS / "passed.txt",
+    log:
+        RESULTS / "logs" / "gate.log",
+    conda:
+        "../envs/speedproof.yaml"
+    script:
+        "../scripts/gate.py"

@@ -1,0 +1,168 @@
+"""FDE as a workload of the workflow."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from speedproof.device import Device
+from speedproof.errors import InputError, unknown
+from speedproof.fde import quality, synthetic
+from speedproof.fde.api import encode_batch
+from speedproof.fde.batches import Batch, Budget, has_bad_value, offsets_of
+from speedproof.fde.colbert import DEFAULT_MODEL
+from speedproof.fde.config import FIELDS, MAX_TOKENS, FixedDimensionalEncodingConfig, Settings, to_json, whole
+from speedproof.fde.dataset import FILES, Dataset, open_dataset
+from speedproof.fde.encode import DEFAULT_MEMORY_BYTES, refusal
+from speedproof.fde.io import MAX_ITEMS, Collection
+from speedproof.fde.job import check_options, config_for
+from speedproof.files.progress import progress
+from speedproof.harness.contract import Data, Tolerance, Workload
+
+_GENERATED = ("documents", "queries", "tokens", "min_tokens")
+_READ = Budget(64 * 2**20, 0, 4096)
+_BLOCK_BYTES = 512 * 2**20
+_ORIGIN = {"tokens": 128, "num_repetitions": 10, "num_simhash_projections": 4}
+_RAGGED = {"documents": 1000, "queries": 64, "min_tokens": 40, "tokens": 180}
+_AMS = {"projection_type": "ams_sketch", "projection_dimension": 16}
+
+
+class Fde(Workload):
+    name = "fde"
+    cases = {
+        "tiny": {
+            **_ORIGIN,
+            "documents": 32,
+            "queries": 8,
+            "min_tokens": 1,
+            "tokens": 64,
+            "fill_empty_partitions": True,
+        },
+        "identity": {"documents": 3000, **_ORIGIN},
+        "ams": {**_RAGGED, "num_repetitions": 20, "num_simhash_projections": 5, **_AMS},
+        "final": {
+            **_RAGGED,
+            "fill_empty_partitions": True,
+            "fill_rule": "nearest",
+            "final_projection_dimension": 10_240,
+        },
+        "large": {"documents": 30_000, **_ORIGIN},
+    }
+    scales = {"default": ["tiny", "identity", "ams", "final"]}
+    tolerances = {"documents": Tolerance(atol=1e-5), "queries": Tolerance(atol=1e-5)}
+
+    def check_case(self, case: Data) -> None:
+        known = ["input", "model", *_GENERATED, *FIELDS]
+        for key in case:
+            if key not in known:
+                raise InputError(unknown("key", key, known))
+        check_options(_options(case))
+        if "input" in case:
+            _files(case)
+        else:
+            _sizes(case)
+
+    def prepare(self, case: Data, rng: np.random.Generator) -> Iterator[Data]:
+        with ExitStack() as stack:
+            if "input" in case:
+                dataset = open_dataset(_files(case), case.get("model", DEFAULT_MODEL), case.get("dimension"), stack)
+            else:
+                dataset = Dataset(*synthetic.generate(rng, **_sizes(case), dimension=case.get("dimension", 128)))
+            shared: dict[str, Any] = {}
+            shared["config"] = json.dumps(to_json(config_for(dataset.documents, _options(case), DEFAULT_MEMORY_BYTES)))
+            queries = None
+            if dataset.queries:
+                vectors, lengths = map(np.concatenate, zip(*_read(dataset.queries), strict=True))
+                shared.update(query_vectors=vectors, query_lengths=lengths)
+                queries, exact = Batch([vectors], lengths), quality.Ranking(len(lengths))
+            if dataset.relevant:
+                shared["relevant_pairs"], shared["relevant_gains"] = dataset.relevant
+            yield shared
+            for vectors, lengths in _read(dataset.documents):
+                if queries:
+                    exact.add(quality.maxsim(queries, Batch([vectors], lengths)))
+                yield {"document_vectors": vectors, "document_lengths": lengths}
+            if queries:
+                yield {"maxsim_ranking": exact.documents}
+
+    def reference(self, data: Data) -> Iterator[Data]:
+        return _encode(data, "reference")
+
+    def cpu(self, data: Data) -> Iterator[Data]:
+        return _encode(data, "cpu")
+
+    def cuda(self, data: Data, device: Device) -> Iterator[Data]:
+        return _encode(data, device)
+
+    def check(self, data: Data, outputs: Data) -> dict[str, float]:
+        if "queries" not in outputs:
+            return {}
+        ranked, exact = quality.rank(outputs["queries"], outputs["documents"]), data["maxsim_ranking"]
+        found = {"Recall@10 of MaxSim's best": quality.recall(ranked, exact)}
+        if "relevant_pairs" in data:
+            relevant = data["relevant_pairs"], data["relevant_gains"]
+            found |= {"nDCG@10": quality.ndcg(ranked, *relevant), "nDCG@10 of MaxSim": quality.ndcg(exact, *relevant)}
+        return found
+
+
+def _options(case: Data) -> dict[str, Any]:
+    return {key: value for key, value in case.items() if key in FIELDS}
+
+
+def _files(case: Data) -> Mapping[str, str]:
+    files = case["input"] if isinstance(case["input"], Mapping) else {"documents": case["input"]}
+    for key in files:
+        if key not in FILES:
+            raise InputError(f"input: {unknown('key', key, FILES)}")
+    if "documents" not in files or not all(isinstance(path, str) for path in files.values()):
+        raise InputError("input must name one file, or have the keys documents and, optionally, queries and qrels.")
+    for key in _GENERATED:
+        if key in case:
+            raise InputError(f"{key} sizes a generated case, so it can't stand beside input; files go under input.")
+    return files
+
+
+def _sizes(case: Data) -> dict[str, int]:
+    if "documents" not in case:
+        raise InputError("give input (a file) or documents (how many to generate).")
+    longest = whole("tokens", case.get("tokens", 128), 1, MAX_TOKENS)
+    return {
+        "documents": whole("documents", case["documents"], 1, min(MAX_ITEMS, 2**30 // longest)),
+        "queries": whole("queries", case.get("queries", 0), 0, 2**16),
+        "shortest": whole("min_tokens", case.get("min_tokens", longest), 1, longest),
+        "longest": longest,
+    }
+
+
+def _read(collection: Collection) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Checked blocks of flat vectors and lengths, all of the first one's type."""
+    done, dtype = 0, None
+    with progress(f"Reading {collection.side}", collection.count) as advance:
+        for batch in collection.read(_READ):
+            for index, tokens in enumerate(batch.documents(), done):
+                if has_bad_value(tokens):
+                    raise refusal(collection.name(index))
+            dtype = dtype or np.dtype(np.float16 if batch.pieces[0].itemsize == 2 else np.float32)
+            if dtype == np.float16 and batch.pieces[0].dtype != dtype:
+                raise InputError(
+                    f"{collection.name(done)} is {batch.pieces[0].dtype}, but those before it are float16."
+                )
+            yield np.concatenate(batch.pieces, dtype=dtype), batch.lengths
+            done += len(batch)
+            advance(len(batch))
+
+
+def _encode(data: Data, backend: str | Device) -> Iterator[Data]:
+    config = FixedDimensionalEncodingConfig(**json.loads(data["config"]))
+    block = Budget(_BLOCK_BYTES, 4 * Settings.of(config).width)
+    for output, item in (("documents", "document"), ("queries", "query")):
+        if f"{item}_vectors" not in data:
+            continue
+        vectors, offsets = data[f"{item}_vectors"], offsets_of(data[f"{item}_lengths"])
+        own = replace(config, fill_empty_partitions=False) if item == "query" else config
+        for start, stop in block.cut(offsets, 0):
+            part, bounds = vectors[offsets[start] : offsets[stop]], offsets[start : stop + 1] - offsets[start]
+            yield {output: encode_batch(part, own, is_query=item == "query", backend=backend, offsets=bounds)}

@@ -1,0 +1,1 @@
+"""Running any workload: the contract, the store, timing, validation and provenance."""

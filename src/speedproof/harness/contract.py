@@ -1,0 +1,85 @@
+"""What a workload is."""
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from speedproof.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from speedproof.device import Device
+
+Data = Mapping[str, Any]
+Blocks = Data | Iterable[Data]
+SCALES = ("smoke", "default", "full")
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An output may differ from the reference by `atol + rtol * |reference| + of_peak * peak`.
+
+    The peak is the largest magnitude in the reference's row (its first index), or in the whole of a
+    one-dimensional output. All zero means equal.
+    """
+
+    atol: float = 0
+    rtol: float = 0
+    of_peak: float = 0
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+                raise InputError(f"Tolerance: {name} is {value!r}; give a finite number of 0 or more.")
+            object.__setattr__(self, name, float(value))
+
+    def __str__(self) -> str:
+        return " + ".join(f"{name} {value:g}" for name, value in asdict(self).items() if value) or "equal"
+
+
+class Workload:
+    """A job with a plain reference and, optionally, tuned paths that must agree with it.
+
+    Data and outputs are flat dicts of arrays, numbers and strings. A method may yield dicts instead of
+    returning one: their arrays are appended along the first axis, and what items share comes in the first alone.
+    """
+
+    name: ClassVar[str]
+    cases: ClassVar[Mapping[str, Data]]
+    """The parameters of each case, the smallest first. The key `input` names a file, or several."""
+    tolerances: ClassVar[Mapping[str, Tolerance]] = {}
+    """By output. One that isn't listed must be equal."""
+    scales: ClassVar[Mapping[str, Sequence[str]]] = {}
+    """The cases of "smoke", "default" and "full". Unless listed: the first case, all, and all."""
+    needs_gpu: ClassVar[bool] = False
+    """True if `cuda` calls CuPy or torch itself, and so can't run on the emulator."""
+
+    def prepare(self, case: Data, rng: "np.random.Generator") -> Blocks:
+        """The inputs of one case. Not timed."""
+        raise NotImplementedError
+
+    def reference(self, data: Data) -> Blocks:
+        """The outputs, computed the plain way."""
+        raise NotImplementedError
+
+    def cpu(self, data: Data) -> Blocks:
+        """Optional: the outputs, computed fast on the CPU."""
+        raise NotImplementedError
+
+    def cuda(self, data: Data, device: "Device") -> Blocks:
+        """Optional: the outputs as host arrays, computed on `device`."""
+        raise NotImplementedError
+
+    def check(self, data: Data, outputs: Data) -> Mapping[str, float | bool]:
+        """Optional: what no tolerance can judge. Numbers are reported; False or NaN makes the result invalid."""
+        return {}
+
+    def check_case(self, case: Data) -> None:
+        """Optional: raise `InputError` for a case that is wrong, before any job starts."""
+
+
+def defines(workload: type[Workload], method: str) -> bool:
+    return getattr(workload, method) not in (getattr(Workload, method), None)

@@ -1,0 +1,188 @@
+"""From a config to the jobs that it calls for."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from speedproof.errors import InputError, nearest, unknown
+from speedproof.harness import jobs, provenance, registry
+from speedproof.harness.config import Config, locate
+from speedproof.harness.contract import Tolerance, Workload, defines
+from speedproof.harness.jobs import Job, fingerprint
+from speedproof.harness.summary import read_summary
+
+_RESERVED = ("logs", "published")
+
+
+@dataclass(frozen=True)
+class Case:
+    workload: str
+    name: str
+    inputs: list[str]
+    jobs: dict[str, Job]
+    gpu_is_off: bool
+    """The workload has a GPU path, which the config leaves out."""
+
+
+def slug(name: str) -> str:
+    """A folder's name for any text."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", name) and name not in _RESERVED:
+        return name
+    return f"{re.sub(r'[^a-z0-9]+', '_', name.lower()).strip('_')[:40] or 'x'}-{fingerprint(name)[:8]}"
+
+
+def input_files(value: Any) -> Iterator[Path]:
+    """The files that a case's `input` names, those in a folder included."""
+    if isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from input_files(item)
+    elif Path(value).is_dir():
+        folder = Path(value)
+        visible = (path for path in folder.rglob("*") if not any(p[0] == "." for p in path.relative_to(folder).parts))
+        yield from sorted(filter(Path.is_file, visible))
+    elif Path(value).is_file():
+        yield Path(value)
+    else:
+        raise InputError(f"input {value}: no such file.")
+
+
+class Plan:
+    """Every case that `config` selects, by its folder under the results."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.outdir = Path(config["outdir"]).expanduser()
+        self.require_gpu = config["gpu"] == "require"
+        self.cases: dict[Path, Case] = {}
+        self._workdir = Path(config["workdir"] or ".").absolute()
+        if config["timing"]["min_repeats"] > config["timing"]["max_repeats"]:
+            raise InputError("config: timing.min_repeats is more than timing.max_repeats.")
+
+        sources: dict[str, str] = {}
+        for source in dict.fromkeys(config["run"] or registry.installed()):
+            for name in registry.load(source):
+                if sources.setdefault(name, source) != source:
+                    raise InputError(f"{sources[name]} and {source} both have a workload named {name!r}.")
+        known = [*sources, *registry.installed()]
+        for name in config["workloads"]:
+            if name not in known:
+                raise InputError(f"config: workloads: {unknown('workload', name, dict.fromkeys(known))}")
+        for name, source in sources.items():
+            self._add(source, registry.load(source)[name], config["workloads"].get(name, {}))
+
+    def _add(self, source: str, workload: type[Workload], section: Mapping[str, Any]) -> None:
+        where = f"config: workloads.{workload.name}"
+        changes = section.get("cases", {})
+        every = list(dict.fromkeys([*workload.cases, *changes]))
+        for name in section.get("only", ()):
+            if name not in every:
+                raise InputError(f"{where}.only: {unknown('case', name, every)}")
+        first = next(iter(workload.cases))
+        scaled = workload.scales.get(
+            self.config["scale"], [first] if self.config["scale"] == "smoke" else workload.cases
+        )
+        selected = section.get("only") or [*scaled, *(name for name in changes if name not in workload.cases)]
+
+        tolerances = {name: asdict(tolerance) for name, tolerance in workload.tolerances.items()}
+        for name, values in section.get("tolerances", {}).items():
+            if name not in tolerances and nearest(name, tolerances, cutoff=0.8):
+                raise InputError(f"{where}.tolerances: {unknown('output', name, tolerances)}")
+            tolerances[name] = asdict(Tolerance(**values))
+
+        for name in dict.fromkeys(selected):
+            try:
+                self._add_case(source, workload, name, changes.get(name, {}), tolerances, name == selected[0])
+            except InputError as error:
+                raise InputError(f"workload {workload.name}, case {name}: {error}") from error
+
+    def _add_case(
+        self,
+        source: str,
+        workload: type[Workload],
+        name: str,
+        changes: Mapping[str, Any],
+        tolerances: dict[str, Any],
+        is_smallest: bool,
+    ) -> None:
+        own_input = workload.cases.get(name, {}).get("input")
+        if own_input is not None and "input" not in changes:
+            changes = {**changes, "input": locate(own_input, [Path(source).parent, self._workdir])}
+        try:
+            workload().check_case({**workload.cases.get(name, {}), **changes})
+        except Exception as error:
+            raise InputError(registry.describe_error(error, source)) from error
+        if not defines(workload, "check_case"):
+            keys = {"input", *(str(key) for case in workload.cases.values() for key in case)}
+            for key in changes:
+                if key not in keys and nearest(key, keys):
+                    raise InputError(unknown("key", key, keys))
+
+        files = list(input_files(changes["input"])) if "input" in changes else []
+        code = provenance.hash_source(source, workload.name)
+        made: dict[str, Job] = {}
+
+        def add(step: str, options: dict[str, Any], after: Any) -> None:
+            made[step] = Job(step, source, workload.name, name, options, code, fingerprint(after), str(self._workdir))
+
+        stamps = [(path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+        framework = provenance.hash_parts("harness", "device", "files")
+        add("prepare", {"changes": dict(changes), "seed": self.config["seed"]}, [stamps, framework])
+        has_gpu_path, gpu_is_on = defines(workload, "cuda"), self.config["gpu"] != "off"
+        threaded = {"timing": self.config["timing"], "threads": self.config["threads"]}
+        for step, options, wanted in (
+            ("reference", {"timing": self.config["timing"]}, True),
+            ("cpu", threaded, defines(workload, "cpu")),
+            ("gpu", {**threaded, "emulate": is_smallest}, has_gpu_path and gpu_is_on),
+        ):
+            if wanted:
+                add(step, options, made["prepare"].key)
+                add(f"{step}.verdict", {"tolerances": tolerances}, [made["reference"].key, made[step].key])
+        self.cases[self.outdir / slug(workload.name) / slug(name)] = Case(
+            workload.name, name, list(map(os.fspath, files)), made, has_gpu_path and not gpu_is_on
+        )
+
+    def case(self, workload_slug: str, case_slug: str) -> Case:
+        return self.cases[self.outdir / workload_slug / case_slug]
+
+    def status_files(self) -> list[str]:
+        return [str(folder / f"{step}.json") for folder, case in self.cases.items() for step in case.jobs]
+
+    def outdated(self) -> list[str]:
+        """Files that exist, and that Snakemake would take as done, but whose jobs must run again."""
+        stale = [
+            folder / f"{step}.json"
+            for folder, case in self.cases.items()
+            for step, job in case.jobs.items()
+            if not jobs.is_current(folder, job, require_gpu=self.require_gpu)
+        ]
+        stale += [] if self.is_summarized() else [self.outdir / "summary.json"]
+        return [str(path) for path in stale if path.exists()]
+
+    def is_summarized(self) -> bool:
+        """Whether the summary in the results is of this plan, and of its latest jobs."""
+        summary = self.outdir / "summary.json"
+        try:
+            newest = max(Path(file).stat().st_mtime_ns for file in self.status_files())
+            return (
+                read_summary(summary).get("key") == fingerprint(self.outline()) and newest <= summary.stat().st_mtime_ns
+            )
+        except (InputError, OSError):
+            return False
+
+    def outline(self) -> str:
+        """All that the summary needs beside the status files, as JSON."""
+        cases = [
+            {
+                "workload": case.workload,
+                "case": case.name,
+                "folder": folder.relative_to(self.outdir).as_posix(),
+                "steps": {step: job.key for step, job in case.jobs.items()},
+                "gpu_is_off": case.gpu_is_off,
+            }
+            for folder, case in self.cases.items()
+        ]
+        return json.dumps({"config": {key: self.config[key] for key in ("scale", "seed", "timing")}, "cases": cases})

@@ -1,0 +1,225 @@
+"""The work of each job: prepare, run a path, validate it. This is the child process that `jobs` starts."""
+
+import functools
+import json
+import math
+import os
+import sys
+import traceback
+import warnings
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speedproof.device import Device, counters, emulator, get_device, probe, reset_counters
+from speedproof.device.threads import thread_count
+from speedproof.errors import InputError, SpeedproofWarning, one_line
+from speedproof.harness import provenance, registry, store, timing, validation
+from speedproof.harness.contract import Data, Tolerance, Workload, defines
+from speedproof.harness.jobs import Job, Status, read_status, write_status
+from speedproof.harness.plan import input_files
+from speedproof.harness.timing import Call, Schedule
+
+MAX_EMULATED_BYTES = 16 * 2**20
+
+
+def _skipped(message: str) -> Status:
+    return {"status": "skipped", "message": message}
+
+
+def _sizes(folder: Path, names: list[str]) -> dict[str, int]:
+    return {name: (folder / name).stat().st_size for name in names}
+
+
+def prepare(job: Job, folder: Path, workload: type[Workload]) -> Status:
+    case = {**workload.cases.get(job.case, {}), **job.options["changes"]}
+    files = list(input_files(case["input"])) if case.get("input") is not None else []
+    made_from = {
+        **provenance.describe_machine(),
+        "seed": job.options["seed"],
+        "source_hash": job.code,
+        "input_files": [{"name": path.name, "sha256": provenance.hash_file(path)} for path in files],
+    }
+    parameters = {str(key): _brief(value) for key, value in case.items() if key != "input"}
+    rng = np.random.default_rng([job.options["seed"], zlib.crc32(job.case.encode())])
+    result = workload().prepare(case, rng)
+    blocks = result if hasattr(result, "__next__") else [result]
+    made_from["data_hash"] = store.write(folder / "prepare.h5", map(store.as_arrays, blocks), made_from)
+    return {"status": "ok", "parameters": parameters, "provenance": made_from, "files": _sizes(folder, ["prepare.h5"])}
+
+
+def _brief(value: Any) -> Any:
+    is_plain = value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value))
+    return value if is_plain else str(value)[:80]
+
+
+class _Runner:
+    """Runs the paths of one case, and keeps the outputs that are to be validated."""
+
+    def __init__(self, job: Job, folder: Path, workload: type[Workload], made_from: dict[str, Any]) -> None:
+        self._step, self._folder, self._workload = job.step, folder, workload
+        self._schedule = Schedule(**job.options["timing"])
+        self._data: Data = store.read(folder / "prepare.h5")
+        self._made_from = {**made_from, **provenance.describe_machine(), "threads": thread_count()}
+        # Checked calls share an instance, so that state which goes bad shows. Timed calls each get a new one.
+        self._instance = workload()
+        self._outputs: dict[str, str] = {}
+
+    def check(self, method: str, device: Device | None = None) -> float:
+        """Make a call whose outputs are validated. One that repeats an earlier call's isn't stored twice."""
+        name = f"{self._step}.later{len(self._outputs)}.h5" if self._outputs else f"{self._step}.h5"
+        call = Call(self._instance, method, self._data, device)
+        reset_counters()
+        contents = store.write(self._folder / name, call, self._made_from)
+        if self._outputs.setdefault(contents, name) != name:
+            (self._folder / name).unlink()
+        return call.seconds
+
+    def time(self, method: str, threads: int, device: Device | None = None, *, check: bool = True) -> dict[str, Any]:
+        with timing.on_threads(threads):
+            samples = timing.repeat(lambda: Call(self._workload(), method, self._data, device), self._schedule)
+            if check:
+                self.check(method, device)
+        return {"threads": threads, "samples": samples}
+
+    def warm_up(self, method: str) -> None:
+        for _ in Call(self._workload(), method, self._data):
+            pass
+
+    def status(self, backend: str, **more: Any) -> Status:
+        # Times stay out of the counters: an emulated one must not appear anywhere.
+        counted = {name: asdict(counts) for name, counts in counters().items()}
+        for counts in counted.values():
+            del counts["seconds"]
+        files = _sizes(self._folder, list(self._outputs.values()))
+        return {
+            "status": "ok",
+            "backend": backend,
+            "files": files,
+            "counters": counted,
+            "provenance": self._made_from,
+            **more,
+        }
+
+
+def run(job: Job, folder: Path, workload: type[Workload], gpu: probe.Probe | None) -> Status:
+    prepared = read_status(folder, "prepare")
+    if prepared["status"] != "ok":
+        return _skipped("the data could not be prepared")
+    if gpu and gpu.state != "usable":
+        return _emulate(job, folder, workload, prepared, gpu)
+    runner, threads = _Runner(job, folder, workload, prepared["provenance"]), thread_count()
+    os.environ["SPEEDPROOF_BACKEND"] = "cpu"  # A library call on `auto` must not take a CPU path to the GPU.
+    if job.step != "gpu":
+        first = runner.check(job.step)
+        timings = [runner.time(job.step, count, check=job.step == "cpu") for count in sorted({1, threads})]
+        return runner.status(job.step, first_call_seconds=first, timings=timings)
+
+    # The hardware ratio's other side is timed here too, so that both are of one node.
+    other = "cpu" if defines(workload, "cpu") else "reference"
+    try:
+        runner.warm_up(other)
+        baseline = {"backend": other, **runner.time(other, threads, check=False)}
+    except Exception:  # That path's own job reports it.
+        baseline = None
+    os.environ["SPEEDPROOF_BACKEND"] = "cuda"
+    device = get_device("cuda")
+    first = runner.check("cuda", device)
+    timings = [runner.time("cuda", threads, device)]
+    gpus = probe.probe().gpus
+    return runner.status(
+        "cuda", first_call_seconds=first, timings=timings, baseline=baseline, gpu=gpus[0], used_device=_used(workload)
+    )
+
+
+def _used(workload: type[Workload]) -> bool:
+    return workload.needs_gpu or any(counts.launches for counts in counters().values())
+
+
+def _emulate(job: Job, folder: Path, workload: type[Workload], prepared: Status, gpu: probe.Probe) -> Status:
+    no_gpu = "no GPU" if gpu.state == "absent" else f"no usable GPU ({gpu.reason})"
+    if workload.needs_gpu:
+        return _skipped(f"{no_gpu}, and this workload needs a real one")
+    if not job.options["emulate"]:
+        return _skipped(f"{no_gpu}; only the smallest case is emulated")
+    if prepared["files"]["prepare.h5"] > MAX_EMULATED_BYTES:
+        return _skipped(
+            f"{no_gpu}, and the first case is over the emulator's {MAX_EMULATED_BYTES // 2**20} MiB of data"
+        )
+    if emulator.find_compiler() is None:
+        return {**_skipped(f"{no_gpu}, and {emulator.build.NO_COMPILER}"), "needs_compiler": True}
+    os.environ["SPEEDPROOF_BACKEND"] = "emulated"
+    runner = _Runner(job, folder, workload, prepared["provenance"])
+    for _ in range(2):  # As on a GPU, a later call is checked too.
+        runner.check("cuda", get_device("emulated"))
+    return runner.status(
+        "emulated", message=f"{no_gpu}; checked on the emulator, not timed", used_device=_used(workload)
+    )
+
+
+def validate(job: Job, folder: Path, workload: type[Workload]) -> Status:
+    step = job.step.removesuffix(".verdict")
+    status = read_status(folder, step)
+    if status["status"] != "ok" or read_status(folder, "reference")["status"] != "ok":
+        return _skipped("" if status["status"] != "ok" else "not validated, because the reference failed")
+    tolerances = {name: Tolerance(**values) for name, values in job.options["tolerances"].items()}
+    verdicts: list[Status] = []
+    for name in status["files"]:
+        comparisons = validation.compare(folder / "reference.h5", folder / name, tolerances)
+        problems = [item.problem for item in comparisons if item.problem]
+        checks: dict[str, Any] = {}
+        if defines(workload, "check") and not problems:
+            found = workload().check(store.read(folder / "prepare.h5"), store.read(folder / name))
+            checks = {str(key): bool(v) if isinstance(v, bool | np.bool_) else float(v) for key, v in found.items()}
+            failed = [key for key, value in checks.items() if value is False or not math.isfinite(value)]
+            problems += [f"the check {key!r} failed" for key in failed]
+            checks.update(dict.fromkeys(failed, False))
+        later = "in a call after the first, " if problems and name != f"{step}.h5" else ""
+        verdicts.append(
+            {
+                "status": "ok",
+                "valid": not problems,
+                "message": later + "; ".join(problems),
+                "comparisons": [asdict(item) for item in comparisons],
+                "checks": checks,
+            }
+        )
+        if problems:
+            return verdicts[-1]
+    return max(verdicts, key=lambda verdict: max(item["used"] or 0 for item in verdict["comparisons"]))
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    job, folder = Job(**request["job"]), Path(request["folder"])
+    notes: dict[str, None] = {}
+    show = warnings.showwarning
+
+    @functools.wraps(show)
+    def keep(message: Any, category: type[Warning], *place: Any) -> None:
+        if issubclass(category, SpeedproofWarning):
+            notes[one_line(message)] = None
+        show(message, category, *place)
+
+    warnings.showwarning = keep  # type: ignore[assignment]
+    try:
+        workload = registry.load(job.source)[job.workload]
+        if job.step == "prepare":
+            status = prepare(job, folder, workload)
+        elif job.step.endswith(".verdict"):
+            status = validate(job, folder, workload)
+        else:
+            status = run(job, folder, workload, request["gpu"] and probe.Probe(**request["gpu"]))
+    except Exception as error:
+        if not isinstance(error, InputError):
+            traceback.print_exc()
+        status = {"status": "failed", "message": registry.describe_error(error, job.source)}
+        print(status["message"], file=sys.stderr)
+    write_status(folder, job, {**status, "warnings": list(notes)[:10]})
+
+
+if __name__ == "__main__":
+    main()

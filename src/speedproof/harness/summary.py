@@ -1,0 +1,115 @@
+"""The summary of a run: every status and verdict in one file, with the speed-ups that they support."""
+
+import json
+import statistics
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from speedproof.files.atomic import write_json
+from speedproof.files.text import read_versioned_json
+from speedproof.harness import provenance
+from speedproof.harness.jobs import Status, fingerprint, read_status
+
+FORMAT_VERSION = 1
+Summary = dict[str, Any]
+Row = dict[str, Any]
+_PATHS = {"reference": "reference", "cpu": "cpu", "gpu": "cuda"}
+_COPIED = ("first_call_seconds", "baseline", "gpu", "counters", "provenance")
+
+
+def median(timing: Mapping[str, Any]) -> float:
+    return statistics.median(timing["samples"])
+
+
+def _row(case: Mapping[str, Any], backend: str, status: Status, verdict: Status) -> Row:
+    timings = status.get("timings", [])
+    messages = [status.get("message"), verdict.get("message")]
+    warnings = [*status.get("warnings", ()), *(item["warning"] for item in verdict.get("comparisons", ()))]
+    if status.get("used_device") is False:
+        warnings.append("its cuda method launched nothing on the device, so it gets no hardware speed-up")
+    return {
+        "workload": case["workload"],
+        "case": case["case"],
+        "variant": "default",
+        "backend": status.get("backend", backend),
+        "status": "failed" if verdict.get("status") == "failed" else status["status"],
+        "valid": verdict.get("valid"),
+        "seconds": median(timings[-1]) if timings else None,
+        "message": "; ".join(filter(None, messages)),
+        "warnings": list(filter(None, warnings)),
+        "timings": timings,
+        "comparisons": verdict.get("comparisons", []),
+        "checks": verdict.get("checks", {}),
+        "used_device": status.get("used_device"),
+        **{key: status.get(key) for key in _COPIED},
+    }
+
+
+def _speedups(rows: Mapping[str, Row]) -> dict[str, float | None]:
+    """Each part needs both of its sides valid, and timed on the same kind of processor."""
+    parts: dict[str, float | None] = dict.fromkeys(("algorithm", "threads", "hardware", "not_split", "total"))
+    good = {step: row for step, row in rows.items() if row["valid"] and row["timings"]}
+    reference, cpu, gpu = good.get("reference"), good.get("cpu"), good.get("gpu")
+    if reference is None:
+        return parts
+    if cpu:
+        one, every = median(cpu["timings"][0]), median(cpu["timings"][-1])
+        if len({row["provenance"]["hardware"]["processor"] for row in (reference, cpu)}) == 1:
+            parts["algorithm"] = reference["seconds"] / one
+            parts["total"] = reference["seconds"] / every
+        else:
+            cpu["warnings"].append("it ran on another processor than the reference, so they are not compared")
+        parts["threads"] = one / every if len(cpu["timings"]) > 1 else None
+    if gpu and gpu["baseline"] and gpu["used_device"]:
+        ratio = median(gpu["baseline"]) / gpu["seconds"]
+        if "cpu" not in rows:
+            parts["not_split"] = parts["total"] = ratio
+        elif cpu:
+            parts["hardware"] = ratio
+            parts["total"] = parts["total"] and parts["total"] * ratio
+    return parts
+
+
+def summarize(outline_json: str, outdir: Path) -> Summary:
+    """Write and return the summary of the jobs in a plan's outline."""
+    outline = json.loads(outline_json)
+    runs: list[Row] = []
+    cases = []
+    for case in outline["cases"]:
+        statuses = {step: read_status(outdir / case["folder"], step) for step in case["steps"]}
+        prepared = statuses["prepare"]
+        if prepared["status"] != "ok":
+            statuses["reference"] = {"status": "failed", "message": f"prepare failed: {prepared['message']}"}
+        if case["gpu_is_off"]:
+            statuses["gpu"] = {"status": "skipped", "message": "the config has gpu: off"}
+        rows = {
+            step: _row(case, backend, statuses[step], statuses.get(f"{step}.verdict", {}))
+            for step, backend in _PATHS.items()
+            if step in statuses
+        }
+        runs += rows.values()
+        cases.append(
+            {
+                "workload": case["workload"],
+                "case": case["case"],
+                "parameters": prepared.get("parameters", {}),
+                "provenance": prepared.get("provenance"),
+                "speedups": _speedups(rows),
+            }
+        )
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "key": fingerprint(outline_json),
+        "passed": all(row["status"] != "failed" and row["valid"] is not False for row in runs),
+        "config": outline["config"],
+        "provenance": provenance.describe_machine(),
+        "cases": cases,
+        "runs": runs,
+    }
+    write_json(outdir / "summary.json", summary)
+    return summary
+
+
+def read_summary(path: Path) -> Summary:
+    return read_versioned_json(path, FORMAT_VERSION, "a run's summary")

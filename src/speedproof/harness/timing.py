@@ -1,0 +1,118 @@
+"""Timing one path of a workload, so that the clock sees all of its work and none of the harness's."""
+
+import os
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speedproof.device import Device, limit_threads
+from speedproof.harness import store
+from speedproof.harness.contract import Data, Workload
+
+# Past this many budgets, a slow path is not repeated even to reach `min_repeats`.
+_MOST_BUDGETS = 20
+_END = object()
+
+
+@dataclass(frozen=True)
+class Schedule:
+    budget_seconds: float
+    min_repeats: int
+    max_repeats: int
+
+    def wants_more(self, repeats: int, elapsed: float) -> bool:
+        if repeats >= self.max_repeats:
+            return False
+        patience = _MOST_BUDGETS * max(self.budget_seconds, 1)
+        return elapsed < (patience if repeats < self.min_repeats else self.budget_seconds)
+
+
+class Call:
+    """One call of `workload.<method>` on its own copy of the data. Iterating over it gives its blocks."""
+
+    def __init__(self, workload: Workload, method: str, data: Data, device: Device | None = None) -> None:
+        self._function = getattr(workload, method)
+        self._arguments = (store.fresh(data), device) if method == "cuda" else (store.fresh(data),)
+        self._device = device
+        self.seconds = 0.0
+
+    def _clocked(self, work: Callable[[], Any]) -> Any:
+        if self._device:
+            self._device.synchronize()
+        started = time.perf_counter()
+        result = work()
+        if self._device:
+            self._device.synchronize()
+        self.seconds += time.perf_counter() - started
+        return result
+
+    def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
+        result = self._clocked(lambda: self._function(*self._arguments))
+        if not isinstance(result, Iterator):
+            yield self._arrays(result)
+            return
+        while (block := self._clocked(lambda: next(result, _END))) is not _END:
+            yield self._arrays(block)
+
+    def _arrays(self, block: Any) -> dict[str, np.ndarray]:
+        if type(block) is dict and all(isinstance(value, np.ndarray) or np.isscalar(value) for value in block.values()):
+            return store.as_arrays(block)
+        return self._clocked(lambda: store.as_arrays(block))  # A lazy array does its work only now.
+
+
+def _pin(cores: set[int]) -> None:
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(task.name), cores)
+
+
+@contextmanager
+def on_threads(count: int) -> Iterator[None]:
+    """Limit the libraries to `count` threads. One thread also means one core, whatever pools a workload starts."""
+    with limit_threads(count):
+        if count > 1 or not hasattr(os, "sched_setaffinity"):
+            yield
+            return
+        allowed = os.sched_getaffinity(0)
+        current = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[36])
+        _pin({current if current in allowed else min(allowed)})
+        try:
+            yield
+        finally:
+            _pin(allowed)
+
+
+def repeat(make_call: Callable[[], Call], schedule: Schedule) -> list[float]:
+    """The seconds of each of a series of calls."""
+    samples: list[float] = []
+    started = time.monotonic()
+    while not samples or schedule.wants_more(len(samples), time.monotonic() - started):
+        call = make_call()
+        outputs = [reference for block in call for reference in _watch(block)]
+        samples.append(call.seconds)
+        del call
+        _spoil_if_kept(outputs)
+    return samples
+
+
+def _watch(block: Mapping[str, np.ndarray]) -> Iterator[weakref.ref[np.ndarray]]:
+    for array in block.values():
+        if array.ndim:
+            yield weakref.ref(array)
+
+
+def _spoil_if_kept(outputs: list[weakref.ref[np.ndarray]]) -> None:
+    """Overwrite outputs that the workload still holds, all of them.
+
+    A reused buffer is filled again by the next call. A remembered result is not, and so fails validation.
+    """
+    kept = [array for reference in outputs if (array := reference()) is not None]
+    for array in kept if len(kept) == len(outputs) else ():
+        if array.flags.writeable and array.dtype.kind != "U":
+            array[...] = np.nan if array.dtype.kind in "fc" else 1

@@ -1,0 +1,120 @@
+"""Comparing stored outputs with the reference's, in bounded blocks."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from speedproof.errors import nearest
+from speedproof.harness import store
+from speedproof.harness.contract import Tolerance
+
+# What a tolerance is cut to, as a part of the peak, when it would let half of the true output pass.
+_FALLBACK_OF_PEAK = 0.01
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One output against the reference. `problem` says why it is invalid."""
+
+    output: str
+    tolerance: str
+    max_error: float | None = None
+    used: float | None = None
+    """The largest error, as a part of what the tolerance allows at its place."""
+    problem: str | None = None
+    warning: str | None = None
+
+
+def compare(expected: Path, actual: Path, tolerances: Mapping[str, Tolerance]) -> list[Comparison]:
+    with store.datasets(expected) as wanted, store.datasets(actual) as found:
+        results = [_compare(name, wanted[name], found.get(name), tolerances.get(name, Tolerance())) for name in wanted]
+        for name in sorted(tolerances.keys() - wanted.keys()):
+            # Not a fault in itself: an output may exist in some cases only.
+            if match := nearest(name, wanted.keys() - tolerances.keys(), cutoff=0.5):
+                warning = f"there is a tolerance for {name!r}, but no such output; did you mean {match!r}?"
+                results.append(Comparison(name, str(tolerances[name]), warning=warning))
+        if not wanted:
+            results.append(Comparison("", "", problem="the reference returns no output"))
+    return results
+
+
+def _compare(name: str, expected: h5py.Dataset, actual: h5py.Dataset | None, tolerance: Tolerance) -> Comparison:
+    def invalid(problem: str) -> Comparison:
+        return Comparison(name, str(tolerance), problem=f"output {name!r} {problem}")
+
+    if actual is None:
+        return invalid("is missing")
+    if actual.shape != expected.shape:
+        return invalid(f"has shape {actual.shape}, but the reference's has {expected.shape}")
+    if "O" in (expected.dtype.kind, actual.dtype.kind):
+        for index in store.slabs(expected.shape):
+            if not np.array_equal(store.part(expected, index), store.part(actual, index)):
+                return invalid("differs from the reference's text")
+        return Comparison(name, "equal", 0.0, 0.0)
+
+    peaks = _row_peaks(expected) if tolerance.of_peak else None
+    max_error = used = peak = 0.0
+    worst, half_passes, zeros_pass = "", True, True
+    for index in store.slabs(expected.shape):
+        want, got = store.part(expected, index), store.part(actual, index)
+        for values, whose in ((want, " in the reference"), (got, "")):
+            if np.isnan(values).any():
+                return invalid(f"has a NaN{whose} at {_place(index, np.isnan(values))}")
+        size = _finite_magnitude(want)
+        allowed = tolerance.atol + tolerance.rtol * size
+        if peaks is not None:
+            rows = peaks[index[0]].reshape(-1, *[1] * (want.ndim - 1)) if want.ndim > 1 else peaks[0]
+            allowed = allowed + tolerance.of_peak * rows
+        with np.errstate(all="ignore"):
+            difference = np.abs(np.subtract(got, want, dtype=np.result_type(got, want, np.float64)))
+            # Integers that float64 can't tell apart still differ; equal infinities don't.
+            error = np.where(got == want, 0, np.where(difference == 0, 1, difference))
+            share = np.where(error == 0, 0, error / allowed)
+        if share.max() > used:
+            at = np.unravel_index(share.argmax(), share.shape)
+            used = float(share[at])
+            worst = f"is {got[at]:.9g} at {_place(index, share)}, where the reference has {want[at]:.9g}"
+        max_error, peak = max(max_error, float(error.max())), max(peak, float(size.max()))
+        half_passes = half_passes and bool(np.all(size <= 2 * allowed))
+        zeros_pass = zeros_pass and bool(np.all(size <= allowed))
+
+    problem = f"output {name!r} {worst} (tolerance: {tolerance})" if used > 1 else None
+    warning, applied = None, str(tolerance)
+    if peak > 0 and half_passes:
+        applied += f", cut to {_FALLBACK_OF_PEAK * peak:.2g}"
+        wrong = "zeros" if zeros_pass else "half the true values"
+        warning = (
+            f"the tolerance of {name!r} ({tolerance}) is too loose: {wrong} "
+            f"would pass, as the output's peak is {peak:.3g}. It was cut to {_FALLBACK_OF_PEAK:.0%} of that peak"
+        )
+        used = max(used, max_error / peak / _FALLBACK_OF_PEAK)
+        if used > 1:
+            problem = problem or f"output {name!r} errs by {max_error:.3g}, and its peak is only {peak:.3g}"
+    return Comparison(name, applied, _finite(max_error), _finite(used), problem, warning)
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _finite_magnitude(values: np.ndarray) -> np.ndarray:
+    size = np.abs(values.astype(np.result_type(values, np.float64)))
+    return np.where(np.isfinite(size), size, 0)
+
+
+def _row_peaks(dataset: h5py.Dataset) -> np.ndarray:
+    peaks = np.zeros(len(dataset) if dataset.ndim > 1 else 1)
+    for index in store.slabs(dataset.shape):
+        size, rows = (_finite_magnitude(store.part(dataset, index)), index[0] if dataset.ndim > 1 else slice(None))
+        peaks[rows] = np.maximum(peaks[rows], size.reshape(len(peaks[rows]), -1).max(axis=1))
+    return peaks
+
+
+def _place(index: tuple[slice, ...], scores: np.ndarray) -> list[int]:
+    """Where in the whole array the slab's highest score is."""
+    starts = [part.start for part in index] + [0] * (scores.ndim - len(index))
+    return [int(start + at) for start, at in zip(starts, np.unravel_index(scores.argmax(), scores.shape), strict=True)]
