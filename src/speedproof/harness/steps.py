@@ -3,7 +3,6 @@
 import functools
 import json
 import math
-import os
 import sys
 import traceback
 import warnings
@@ -78,12 +77,16 @@ class _Runner:
             (self._folder / name).unlink()
         return call.seconds
 
-    def time(self, method: str, threads: int, device: Device | None = None, *, check: bool = True) -> dict[str, Any]:
-        with timing.on_threads(threads):
-            samples = timing.repeat(lambda: Call(self._workload(), method, self._data, device), self._schedule)
-            if check:
-                self.check(method, device)
-        return {"threads": threads, "samples": samples}
+    def time(self, paths: list[tuple[str, int]], device: Device | None = None) -> list[dict[str, Any]]:
+        """Time each method on its number of threads, side by side."""
+
+        def series(method: str, threads: int) -> timing.Series:
+            own = device if method == "cuda" else None
+            return timing.Series(lambda: Call(self._workload(), method, self._data, own), threads)
+
+        every = [series(*path) for path in paths]
+        timing.measure(every, self._schedule)
+        return [{"threads": item.threads, "samples": item.samples} for item in every]
 
     def warm_up(self, method: str) -> None:
         for _ in Call(self._workload(), method, self._data):
@@ -112,26 +115,32 @@ def run(job: Job, folder: Path, workload: type[Workload], gpu: probe.Probe | Non
     if gpu and gpu.state != "usable":
         return _emulate(job, folder, workload, prepared, gpu)
     runner, threads = _Runner(job, folder, workload, prepared["provenance"]), thread_count()
-    os.environ["SPEEDPROOF_BACKEND"] = "cpu"  # A library call on `auto` must not take a CPU path to the GPU.
     if job.step != "gpu":
+        counts = sorted({1, threads})
         first = runner.check(job.step)
-        timings = [runner.time(job.step, count, check=job.step == "cpu") for count in sorted({1, threads})]
+        timings = runner.time([(job.step, count) for count in counts])
+        for count in counts if job.step == "cpu" else ():
+            with timing.on_threads(count):
+                runner.check("cpu")
         return runner.status(job.step, first_call_seconds=first, timings=timings)
 
     # The hardware ratio's other side is timed here too, so that both are of one node.
-    other = "cpu" if defines(workload, "cpu") else "reference"
+    others = ["cpu" if defines(workload, "cpu") else "reference"]
     try:
-        runner.warm_up(other)
-        baseline = {"backend": other, **runner.time(other, threads, check=False)}
+        runner.warm_up(others[0])
     except Exception:  # That path's own job reports it.
-        baseline = None
-    os.environ["SPEEDPROOF_BACKEND"] = "cuda"
+        others = []
     device = get_device("cuda")
     first = runner.check("cuda", device)
-    timings = [runner.time("cuda", threads, device)]
-    gpus = probe.probe().gpus
+    own, *rest = runner.time([(method, threads) for method in ("cuda", *others)], device)
+    runner.check("cuda", device)
     return runner.status(
-        "cuda", first_call_seconds=first, timings=timings, baseline=baseline, gpu=gpus[0], used_device=_used(workload)
+        "cuda",
+        first_call_seconds=first,
+        timings=[own],
+        baseline={"backend": others[0], **rest[0]} if others else None,
+        gpu=probe.probe().gpus[0],
+        used_device=_used(workload),
     )
 
 
@@ -151,7 +160,6 @@ def _emulate(job: Job, folder: Path, workload: type[Workload], prepared: Status,
         )
     if emulator.find_compiler() is None:
         return {**_skipped(f"{no_gpu}, and {emulator.build.NO_COMPILER}"), "needs_compiler": True}
-    os.environ["SPEEDPROOF_BACKEND"] = "emulated"
     runner = _Runner(job, folder, workload, prepared["provenance"])
     for _ in range(2):  # As on a GPU, a later call is checked too.
         runner.check("cuda", get_device("emulated"))

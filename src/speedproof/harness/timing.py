@@ -5,7 +5,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from speedproof.harness.contract import Data, Workload
 
 # Past this many budgets, a slow path is not repeated even to reach `min_repeats`.
 _MOST_BUDGETS = 20
+_TURNS = 5
 _END = object()
 
 
@@ -26,11 +27,13 @@ class Schedule:
     min_repeats: int
     max_repeats: int
 
-    def wants_more(self, repeats: int, elapsed: float) -> bool:
-        if repeats >= self.max_repeats:
-            return False
-        patience = _MOST_BUDGETS * max(self.budget_seconds, 1)
-        return elapsed < (patience if repeats < self.min_repeats else self.budget_seconds)
+    def wants_more(self, series: "Series") -> bool:
+        if len(series.samples) < self.min_repeats:
+            return series.elapsed < _MOST_BUDGETS * max(self.budget_seconds, 1)
+        return self.progress(series) < 1
+
+    def progress(self, series: "Series") -> float:
+        return max(len(series.samples) / self.max_repeats, series.elapsed / max(self.budget_seconds, 1e-9))
 
 
 class Call:
@@ -53,6 +56,8 @@ class Call:
         return result
 
     def __iter__(self) -> Iterator[dict[str, np.ndarray]]:
+        # A library call on `auto` then runs where this path claims to.
+        os.environ["SPEEDPROOF_BACKEND"] = self._device.backend if self._device else "cpu"
         result = self._clocked(lambda: self._function(*self._arguments))
         if not isinstance(result, Iterator):
             yield self._arrays(result)
@@ -88,17 +93,35 @@ def on_threads(count: int) -> Iterator[None]:
             _pin(allowed)
 
 
-def repeat(make_call: Callable[[], Call], schedule: Schedule) -> list[float]:
-    """The seconds of each of a series of calls."""
-    samples: list[float] = []
-    started = time.monotonic()
-    while not samples or schedule.wants_more(len(samples), time.monotonic() - started):
-        call = make_call()
+@dataclass
+class Series:
+    """Repeated calls of one path on `threads` threads."""
+
+    make_call: Callable[[], Call]
+    threads: int
+    samples: list[float] = field(default_factory=list)
+    elapsed: float = 0.0
+
+    def add_sample(self) -> None:
+        started = time.monotonic()
+        call = self.make_call()
         outputs = [reference for block in call for reference in _watch(block)]
-        samples.append(call.seconds)
+        self.samples.append(call.seconds)
         del call
         _spoil_if_kept(outputs)
-    return samples
+        self.elapsed += time.monotonic() - started
+
+
+def measure(every: list[Series], schedule: Schedule) -> None:
+    """Fill each series. They take turns, so that a machine whose speed drifts affects them alike."""
+    turn = 0
+    while unfinished := [series for series in every if schedule.wants_more(series)]:
+        turn += 1
+        for series in unfinished:
+            with on_threads(series.threads):
+                series.add_sample()
+                while schedule.wants_more(series) and schedule.progress(series) < turn / _TURNS:
+                    series.add_sample()
 
 
 def _watch(block: Mapping[str, np.ndarray]) -> Iterator[weakref.ref[np.ndarray]]:
