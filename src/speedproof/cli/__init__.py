@@ -37,7 +37,7 @@ def _options(
     pass
 
 
-def main() -> None:
+def _set_up_process() -> None:
     logging.basicConfig(format="note: %(message)s")
     plain = warnings.formatwarning
     warnings.formatwarning = lambda message, category, *place, **more: (
@@ -45,6 +45,10 @@ def main() -> None:
     )
     # As an exception, so that half-written files are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
+def main() -> None:
+    _set_up_process()
     try:
         app(prog_name="speedproof")
     except (InputError, DeviceError, OSError, MemoryError) as error:

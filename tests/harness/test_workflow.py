@@ -1,0 +1,177 @@
+"""Whole runs, through the commands."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from speedproof.harness import workflow
+
+from support import NO_GPU, QUICK, ROOT, python, rows_of, shared_data, stand_in_gpu
+
+pytestmark = pytest.mark.emulator
+
+
+def command(folder, *arguments, config=None, **variables):
+    (folder / "my.yaml").write_text(json.dumps({**QUICK, **(config or {})}))
+    return python("-m", "speedproof", *arguments, "--config", "my.yaml", cwd=folder, **{**NO_GPU, **variables})
+
+
+def jobs_run(done):
+    return set(re.findall(r"^(\S+ / \S+ / \S+):", done.stderr, re.MULTILINE))
+
+
+@pytest.fixture
+def examples(tmp_path):
+    folder = tmp_path / "my folder {x}"
+    shutil.copytree(ROOT / "examples", folder)
+    return folder
+
+
+def test_each_way_of_going_wrong_is_reported_and_only_failures_are_retried(tmp_path):
+    source = Path(__file__).with_name("troubled.py")
+    done = command(tmp_path, "run", source)
+    assert done.returncode == 1
+    assert "Traceback" not in done.stderr
+    summary, rows = rows_of(tmp_path / "results")
+    for (workload, backend), (status, valid, message) in {
+        ("in_place", "cpu"): ("ok", True, ""),
+        ("missing", "cpu"): ("ok", False, "output 'z' is missing"),
+        ("<b>quick</b> | $x$", "cpu"): ("ok", False, "where the reference has"),
+        ("goes_bad", "cpu"): ("ok", False, "in a call after the first"),
+        ("remembers", "cpu"): ("ok", False, "in a call after the first"),
+        ("fails_check", "reference"): ("ok", False, "the check 'positive' failed"),
+        ("crashes", "cpu"): ("failed", None, "SIGABRT"),
+        ("crashes", "reference"): ("ok", True, ""),
+        ("raises", "reference"): ("failed", None, "troubled.py, line 85: KeyError"),
+    }.items():
+        row = rows[workload, "one", backend]
+        assert (row["status"], row["valid"], message in row["message"]) == (status, valid, True), row
+
+    assert [case["workload"] for case in summary["cases"] if any(case["speedups"].values())] == ["in_place"]
+    page, markdown = ((tmp_path / "results" / name).read_text() for name in ("report.html", "report.md"))
+    for text in (done.stdout, page, markdown):
+        assert "Not passed: 2 failed, 5 invalid." in text
+        assert "×" not in text[text.index("missing") :]
+    assert not re.search("<b>|<script", page + markdown)
+    assert not re.search(r'(src|href)="(?!data:)', page)
+
+    (tmp_path / "mended").touch()
+    again = command(tmp_path, "run", source)
+    assert again.returncode == 1
+    assert {job for job in jobs_run(again) if "raises" not in job} == {
+        "crashes / one / cpu",
+        "crashes / one / cpu.verdict",
+    }
+    assert rows_of(tmp_path / "results")[1]["crashes", "one", "cpu"]["valid"]
+
+
+def test_a_users_workload_runs_and_reruns_only_what_changed(examples):
+    def run(**settings):
+        section = {"cases": {"large": {"n": 2000}}, **settings.pop("section", {})}
+        config = {"workloads": {"smooth_cuda": section}, **settings}
+        return command(examples, "run", "smooth_cuda.py", "--outdir", "out", config=config)
+
+    done = run()
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.endswith(f"Report: {examples / 'out' / 'report.html'}\n")
+    _, rows = rows_of(examples / "out")
+    assert {key[1:]: (row["status"], row["valid"], row["seconds"] is None) for key, row in rows.items()} == {
+        **{(case, backend): ("ok", True, False) for case in ("small", "large") for backend in ("reference", "cpu")},
+        ("small", "emulated"): ("ok", True, True),
+        ("large", "cuda"): ("skipped", None, True),
+    }
+    assert "Nothing in this run was measured on a GPU" in (examples / "out" / "report.html").read_text()
+
+    again = run()
+    assert (again.returncode, "Nothing to be done" in again.stderr, again.stdout) == (0, True, done.stdout)
+
+    (examples / "out/smooth_cuda/small/cpu.h5").write_bytes(b"cut short")
+    assert jobs_run(run()) == {"smooth_cuda / small / cpu", "smooth_cuda / small / cpu.verdict"}
+
+    required = run(gpu="require")
+    assert required.returncode == 1
+    assert {job.split(" / ")[2] for job in jobs_run(required)} == {"gpu", "gpu.verdict"}
+
+    strict = run(gpu="off", section={"tolerances": {"y": {}}})
+    assert strict.returncode == 1
+    assert {job.split(" / ")[2] for job in jobs_run(strict)} == {"reference.verdict", "cpu.verdict"}
+
+    imported = examples / "smooth.py"
+    imported.write_text(imported.read_text().replace("x[2:]) / 3", "x[2:]) / 4"))
+    assert run(gpu="off", scale="smoke").returncode == 1
+    assert rows_of(examples / "out")[1]["smooth_cuda", "small", "cpu"]["valid"] is False
+
+
+def test_plain_snakemake_runs_real_embeddings(tmp_path):
+    case = {"input": str(shared_data("scifact/colbertv2_400docs_100queries.npz")), "num_simhash_projections": 4}
+    (tmp_path / "my.yaml").write_text(json.dumps({**QUICK, "workloads": {"fde": {"cases": {"scifact": case}}}}))
+    flags = [
+        "-m",
+        "snakemake",
+        "-s",
+        ROOT / "Snakefile",
+        "--cores",
+        8,
+        "--resources",
+        "gpu=1",
+        "--configfile",
+        "my.yaml",
+    ]
+    done = python(*flags, "--config", "scale=smoke", cwd=tmp_path, **NO_GPU)
+    assert done.returncode == 0, done.stderr
+    summary, rows = rows_of(tmp_path / "results")
+    assert rows["fde", "tiny", "emulated"]["valid"]
+    assert round(rows["fde", "scifact", "cpu"]["checks"]["nDCG@10"], 3) == 0.787
+    assert rows["fde", "scifact", "cpu"]["timings"][-1]["threads"] <= summary["provenance"]["hardware"]["cores"]
+    assert "0.787" in done.stdout
+    assert str(tmp_path) not in json.dumps(summary)
+    assert "Nothing to be done" in python(*flags, "--config", "scale=smoke", cwd=tmp_path, **NO_GPU).stderr
+
+    mistyped = python(*flags, "--config", "scal=smoke", cwd=tmp_path)
+    assert (mistyped.returncode, mistyped.stderr.splitlines()[-1][-21:]) == (2, "did you mean 'scale'?")
+
+
+def test_the_gpu_job_times_both_sides_of_the_hardware_ratio(examples):
+    done = command(examples, "gpu-check", "smooth_cuda.py", "--scale", "smoke", **stand_in_gpu(), TMPDIR=str(examples))
+    assert done.returncode == 0, done.stderr
+    summary, rows = rows_of(examples / "results")
+    row = rows["smooth_cuda", "small", "cuda"]
+    assert (row["valid"], row["gpu"]["name"], row["baseline"]["backend"]) == (True, "Stand-in", "cpu")
+    assert (row["counters"]["cuda"]["upload_bytes"], row["counters"]["cuda"]["launches"]) == (8000, 1)
+    assert summary["cases"][0]["speedups"]["hardware"] == pytest.approx(
+        sum(row["baseline"]["samples"]) / 2 / row["seconds"]
+    )
+
+
+def test_gpu_check_needs_no_snakemake_and_says_when_there_is_no_gpu(tmp_path):
+    for name in ("snakemake", "jsonschema"):
+        (tmp_path / f"{name}.py").write_text("raise ImportError")
+    done = python("-m", "speedproof", "gpu-check", "--outdir", "out", cwd=tmp_path, PYTHONPATH=str(tmp_path), **NO_GPU)
+    assert (done.returncode, "no usable GPU" in done.stderr) == (3, True)
+    assert rows_of(tmp_path / "out")[1]["fde", "tiny", "emulated"]["valid"]
+
+
+def test_without_a_compiler_the_emulator_is_skipped_with_the_cure(examples):
+    assert command(examples, "gpu-check", "smooth_cuda.py", CXX="no-such-compiler").returncode == 3
+    row = rows_of(examples / "results")[1]["smooth_cuda", "small", "cuda"]
+    assert (row["status"], "install g++" in row["message"]) == ("skipped", True)
+
+
+def test_a_second_run_in_the_same_folder_is_refused(examples):
+    held = workflow.lock(examples / "results")
+    done = command(examples, "run", "smooth.py")
+    held.release()
+    assert (done.returncode, done.stderr) == (
+        2,
+        f"error: {examples}/results: another run is using this folder; wait for it, or name another.\n",
+    )
+
+
+def test_doctor_names_what_it_found():
+    found = python("-m", "speedproof", "doctor", **stand_in_gpu())
+    assert "Stand-in (sm 7.0, 4 GiB)" in found.stdout
+    found = python("-m", "speedproof", "doctor", **stand_in_gpu("crash"), CXX="no-such-compiler")
+    assert (found.returncode, "the probe crashed" in found.stdout, "install g++" in found.stdout) == (0, True, True)

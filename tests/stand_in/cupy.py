@@ -1,0 +1,112 @@
+"""A pretend CuPy over the emulator, so that the code round a GPU runs in CI: the probe, `Gpu` and the GPU job.
+
+`STAND_IN_FAULT` is "hang" or "crash" for the driver, or "illegal" for every launch of an FDE kernel after the second.
+test_gpu.py checks the names used here against the real package.
+"""
+
+import os
+import time
+from types import SimpleNamespace
+
+import numpy as np
+
+from speedproof.device import nvrtc
+from speedproof.device.emulator import Emulator
+from speedproof.device.emulator.arrays import EmulatedArray
+
+__version__ = "stand-in"
+_FAULT = os.environ.get("STAND_IN_FAULT")
+_emulator = Emulator(max_shared_bytes=96 * 1024)
+_kernels, _launches = {}, []
+nvrtc.binary = lambda kernel, architecture: _kernels.setdefault(kernel.name, kernel).name
+
+
+class CUDARuntimeError(RuntimeError):
+    status = 700
+
+
+class ndarray(EmulatedArray):
+    device = SimpleNamespace(id=0)
+
+    def __init__(self, array):
+        super().__init__(_emulator, array.memory)
+
+    def __getitem__(self, index):
+        return ndarray(super().__getitem__(index))
+
+    def reshape(self, *shape):
+        return ndarray(super().reshape(*shape))
+
+    def set(self, arr, stream=None):
+        _emulator._upload(arr, self)
+
+    def get(self, out, blocking):
+        _emulator._download(self, out)
+
+
+def empty(shape, dtype):
+    return ndarray(_emulator.empty(shape, dtype))
+
+
+def zeros(shape, dtype):
+    return ndarray(_emulator.zeros(shape, dtype))
+
+
+def ascontiguousarray(a):
+    return ndarray(_emulator.contiguous(a))
+
+
+class _Function:
+    max_dynamic_shared_size_bytes = 48 * 1024
+
+    def __init__(self, kernel):
+        self.kernel = kernel
+
+    def __call__(self, grid, block, args, shared_mem):
+        assert all(isinstance(value, ndarray | np.generic) for value in args)
+        assert shared_mem <= self.max_dynamic_shared_size_bytes
+        _launches.append(self.kernel.file_name)
+        if _FAULT == "illegal" and _launches.count("fde.cu") > 2:
+            raise CUDARuntimeError("cudaErrorIllegalAddress: an illegal memory access was encountered")
+        _emulator._launch(self.kernel, grid, block, list(args), shared_mem)
+
+
+def RawModule(path):
+    return SimpleNamespace(get_function=lambda name: _Function(_kernels[name]))
+
+
+class _Stream:
+    def __init__(self, non_blocking):
+        self.entered = []
+
+    def __enter__(self):
+        self.entered.append(_emulator.stream(id(self)))
+        self.entered[-1].__enter__()
+
+    def __exit__(self, *_):
+        self.entered.pop().__exit__(None, None, None)
+
+
+def _count():
+    if _FAULT == "hang":
+        time.sleep(600)
+    if _FAULT == "crash":
+        os.abort()
+    return len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))
+
+
+cuda = SimpleNamespace(
+    Device=lambda: SimpleNamespace(
+        id=0, compute_capability="70", attributes={"MaxSharedMemoryPerBlockOptin": _emulator.max_shared_bytes}
+    ),
+    Stream=_Stream,
+    get_current_stream=lambda: _emulator,
+    runtime=SimpleNamespace(
+        CUDARuntimeError=CUDARuntimeError,
+        getDeviceCount=_count,
+        getDevice=lambda: 0,
+        getDeviceProperties=lambda _: {"name": b"Stand-in", "major": 7, "minor": 0, "totalGlobalMem": 2**32},
+        deviceGetPCIBusId=lambda index: f"stand-in:{index}",
+        driverGetVersion=lambda: 12090,
+    ),
+)
