@@ -24,11 +24,8 @@ CASE = RESULTS / "{workload}" / "{case}"
 LOGS = RESULTS / "logs" / "{workload}" / "{case}"
 # Snakemake caps this at --cores, so a timed job has the machine to itself.
 ALL_CORES = 4096
+OUTDATED = PLAN.outdated()
 LOCKS = []
-
-# A job that fails still leaves its status file, so that the report is made. Snakemake would take that as done.
-if workflow.is_main_process and workflow.dag_settings is not None:
-    workflow.dag_settings.forcerun = {*workflow.dag_settings.forcerun, *PLAN.outdated()}
 
 
 wildcard_constraints:
@@ -44,6 +41,13 @@ def job_for(step):
 
 def user_files(wildcards):
     return PLAN.case(wildcards.workload, wildcards.case).inputs
+
+
+def every_status(wildcards):
+    """A job that fails still leaves its status file, so that the report is made. Snakemake would take that as done."""
+    if workflow.is_main_process:
+        workflow.dag.forcefiles.update(OUTDATED)
+    return PLAN.status_files()
 
 
 def hold_results_folder():

@@ -7,7 +7,7 @@ localrules:
 rule summarize:
     """Gather every status and verdict, and work out the speed-ups."""
     input:
-        PLAN.status_files(),
+        every_status,
     output:
         RESULTS / "summary.json",
     log:

@@ -65,9 +65,16 @@ def test_the_compatible_mode_agrees_with_muvera_python(scifact, options):
     peer = muvera.Muvera(**{**defaults, **options})
     documents, queries = ([item.astype(np.float32) for item in scifact[side][:100]] for side in ("doc", "query"))
     expected = peer.encode_documents(documents), peer.encode_queries(queries)
+    config = Config(**options)
+    seeds = range(config.seed, config.seed + config.num_repetitions)
+    normals = np.hstack([planes(128, config.num_simhash_projections, seed) for seed in seeds]).astype(float)
     for backend in ("reference", "cpu"):
-        for found, wanted in zip(both_sides(scifact, Config(**options), backend, 100), expected, strict=True):
-            assert np.abs(found - wanted).max() <= 1e-5
+        ours = both_sides(scifact, config, backend, 100)
+        for items, found, wanted in zip((documents, queries), ours, expected, strict=True):
+            differing = np.flatnonzero(np.abs(found - wanted).max(axis=1) > 1e-5)
+            # The peer hashes in float32, so a product within its rounding of zero may get the other sign.
+            assert len(differing) <= 1
+            assert all(np.abs(items[row] @ normals).min() < 1e-6 for row in differing)
 
 
 def planes(dimension, bits, seed=42):

@@ -45,7 +45,7 @@ def test_each_way_of_going_wrong_is_reported_and_only_failures_are_retried(tmp_p
         ("fails_check", "reference"): ("ok", False, "the check 'positive' failed"),
         ("crashes", "cpu"): ("failed", None, "SIGABRT"),
         ("crashes", "reference"): ("ok", True, ""),
-        ("raises", "reference"): ("failed", None, "troubled.py, line 85: KeyError"),
+        ("raises", "reference"): ("failed", None, "troubled.py, line 83: KeyError"),
     }.items():
         row = rows[workload, "one", backend]
         assert (row["status"], row["valid"], message in row["message"]) == (status, valid, True), row

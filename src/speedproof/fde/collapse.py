@@ -10,7 +10,6 @@ from speedproof.fde.config import Settings
 from speedproof.fde.draws import draw
 
 _SAMPLED_TOKENS = 256
-_SAMPLED_DOCUMENTS = 16
 _FEWEST_TOKENS = 32
 
 
@@ -19,10 +18,14 @@ class BucketCollapseWarning(SpeedproofWarning):
 
 
 def _sample(batch: Batch) -> np.ndarray:
-    pieces = batch.pieces[:: max(1, len(batch.pieces) // _SAMPLED_DOCUMENTS)]
-    # A small batch gets a small sample, or the check would cost more than the encoding.
-    each = min(max(int(batch.offsets[-1]) // 16, _FEWEST_TOKENS), _SAMPLED_TOKENS) // len(pieces) + 1
-    rows = [piece[:: max(1, len(piece) // each)] for piece in pieces]
+    """Evenly spaced tokens. A small batch gives few, or the check would cost more than the encoding."""
+    total = int(batch.offsets[-1])
+    step = total // min(max(total // 16, _FEWEST_TOKENS), _SAMPLED_TOKENS)
+    if len(batch.pieces) == 1:
+        rows = [batch.pieces[0][::step]]
+    else:
+        firsts = -batch.offsets[:-1] % step
+        rows = [batch.pieces[index][int(firsts[index]) :: step] for index in np.flatnonzero(firsts < batch.lengths)]
     return np.concatenate([batch.device.download(part) for part in rows] if batch.device else rows, dtype=np.float32)
 
 
@@ -32,7 +35,7 @@ def warn_of_collapse(batch: Batch, settings: Settings) -> bool:
         return False
     tokens = _sample(batch)
     tokens = tokens[tokens.any(axis=1)]
-    if len(tokens) < _FEWEST_TOKENS:
+    if len(tokens) < _FEWEST_TOKENS // 2:
         return False
     if settings.center:
         tokens -= np.array(settings.center, np.float32)
