@@ -13,6 +13,7 @@ import pytest
 from speedproof import InputError, device, fde
 from speedproof.device.emulator import Emulator
 from speedproof.device.emulator.arrays import EmulatedArray
+from speedproof.errors import SpeedproofWarning
 from speedproof.fde import FixedDimensionalEncodingConfig as Config
 from speedproof.fde import cuda
 from speedproof.fde.collapse import BucketCollapseWarning
@@ -277,3 +278,41 @@ def test_a_damaged_or_newer_index_is_refused(tmp_path):
         description.write_text(text.replace(old, new))
         with pytest.raises(InputError, match=message):
             fde.open_index(path)
+
+
+def padded(padding):
+    array = np.full((len(DOCS), max(LENGTHS), 16), padding, np.float32)
+    array[np.arange(max(LENGTHS)) < np.c_[LENGTHS]] = FLAT
+    return array
+
+
+def test_masked_tokens_are_left_out():
+    masked = np.ma.masked_invalid(padded(np.nan))
+    for docs, offsets in ((masked, None), (list(masked), None), (masked.reshape(-1, 16), np.arange(7) * 200)):
+        assert_expected(fde.generate_document_fde_batch(docs, CONFIG, offsets=offsets, backend="reference"))
+    masked[2, 0, 0] = np.ma.masked
+    with pytest.raises(InputError, match="document 2 has a token that is only partly masked"):
+        fde.generate_document_fde_batch(list(masked), CONFIG)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_zero_padding_is_warned_of(step):
+    with pytest.warns(SpeedproofWarning, match="item 1 of the 3-D array starts or ends with a row of zeros"):
+        fde.generate_document_fde_batch(padded(0)[[2, 5], ::step], CONFIG, backend="reference")
+
+
+def test_a_memmap_path_that_ends_in_npy_opens_with_numpy(tmp_path):
+    assert_expected(fde.generate_document_fde_batch(DOCS, CONFIG, memmap_path=tmp_path / "m.npy"))
+    assert_expected(np.load(tmp_path / "m.npy"))
+
+
+def test_memmap_path_never_overwrites_the_input(tmp_path):
+    np.save(tmp_path / "a.npy", FLAT)
+    flat = np.load(tmp_path / "a.npy", "r")
+    for docs, offsets in ((flat, OFFSETS), ([np.asarray(flat)[:5]], None), (iter([flat[:5]]), None)):
+        with pytest.raises(InputError, match="holds the input"):
+            fde.generate_document_fde_batch(docs, CONFIG, offsets=offsets, memmap_path=tmp_path / "a.npy")
+    assert np.array_equal(np.load(tmp_path / "a.npy"), FLAT)
+    with h5py.File(tmp_path / "a.h5", "w") as file, pytest.raises(InputError, match="holds the input"):
+        stored = file.create_dataset("vectors", data=FLAT)
+        fde.generate_document_fde_batch(stored, CONFIG, offsets=OFFSETS, memmap_path=tmp_path / "a.h5")

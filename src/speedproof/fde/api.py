@@ -1,7 +1,7 @@
 """The public calls. Input is checked here."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,8 @@ def encode_batch(
     log_every, flush_interval = (_count("log_every", log_every or 0), _count("flush_interval", flush_interval or 0))
     path = None if memmap_path is None else Path(memmap_path)
     budget = budget_for(settings, limit, flush_interval if path else None)
+    if path and path.exists():
+        docs = _not_stored_in(path, docs)
     source = open_source(docs, offsets, settings.dimension, budget, noun)
     encoder = Encoder(settings, backend, budget, prefer_gpu=prefer_gpu)
     with open_sink(
@@ -46,10 +48,23 @@ def encode_batch(
         path=path,
         limit_bytes=limit,
         device=holder(docs[0] if isinstance(docs, list | tuple) and docs else docs),
-        writer=lambda path: IndexWriter(path, config, settings),
+        writer=lambda path: IndexWriter(path, config, settings, npy_header=path.suffix.lower() == ".npy"),
     ) as sink:
         encoder.encode_all(source, sink, lambda index: f"{noun} {index}", log_every)
         return sink.result()
+
+
+def _not_stored_in(path: Path, docs: Any) -> Any:
+    """`docs`, unless they or one of them is a memmap or an HDF5 dataset in the file at `path`."""
+    if isinstance(docs, Iterator):
+        return (_not_stored_in(path, item) for item in docs)
+    for array in docs if isinstance(docs, list | tuple) else [docs]:
+        while isinstance(array, np.ndarray) and not getattr(array, "filename", None):
+            array = array.base
+        name = getattr(getattr(array, "file", array), "filename", None)
+        if name and Path(name).exists() and path.samefile(name):
+            raise InputError(f"memmap_path: {path} holds the input, and is never overwritten; name another file.")
+    return docs
 
 
 def _count(name: str, value: Any) -> int:
@@ -71,9 +86,11 @@ def generate_document_fde_batch(
 
     Documents are a list or generator of (tokens, dimension) arrays, a 3-D array, or one flat array whose
     rows `offsets[i]:offsets[i + 1]` are document i. A flat or 3-D array may be a memmap or an HDF5 dataset.
+    The masked tokens of a `numpy.ma` array are left out; rows of zeros are not.
 
-    With `memmap_path`, rows are written there, at most `flush_interval` at a time, and the result is a
-    `numpy.memmap`. Without, a result larger than `max_bytes_in_memory` goes to a new file whose name is logged.
+    With `memmap_path`, rows are written there, at most `flush_interval` at a time, after NumPy's header if it ends in
+    `.npy`, and the result is a `numpy.memmap`.
+    Without, a result larger than `max_bytes_in_memory` goes to a new file whose name is logged.
     """
     return encode_batch(
         doc_embeddings_list, config, is_query=False, backend=backend, offsets=offsets, memmap_path=memmap_path,

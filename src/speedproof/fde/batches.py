@@ -4,6 +4,7 @@ import bisect
 import functools
 import itertools
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 
 from speedproof.device import Device
 from speedproof.device.dispatch import holder
-from speedproof.errors import InputError
+from speedproof.errors import InputError, SpeedproofWarning
 from speedproof.fde.config import MAX_TOKENS, MAX_VALUE
 
 FLOATS = frozenset(map(np.dtype, (np.float16, np.float32, np.float64)))
@@ -102,8 +103,18 @@ def offsets_of(lengths: Any) -> np.ndarray:
     return offsets
 
 
+def _unmasked(tokens: np.ma.MaskedArray, name: str) -> np.ndarray:
+    """Which rows of a masked array are tokens."""
+    mask = np.ma.getmaskarray(tokens)
+    if (mask.any(axis=1) != mask.all(axis=1)).any():
+        raise InputError(f"{name} has a token that is only partly masked; mask whole tokens, or call .filled().")
+    return ~np.asarray(mask.any(axis=1))
+
+
 def as_tokens(value: Any, dimension: int | None, name: str, *, copy: bool = False) -> Any:
     """`value` as a C-contiguous (tokens, dimension) array of floats, on the device where it lives."""
+    if isinstance(value, np.ma.MaskedArray) and value.ndim == 2:
+        value = value.data[_unmasked(value, name)]
     device = None if type(value) is np.ndarray else holder(value)
     if device is not None:
         if value.dtype not in FLOATS:
@@ -172,13 +183,31 @@ def open_source(docs: Any, offsets: Any, dimension: int | None, budget: Budget, 
 
 def _sliced(vectors: Any, offsets: np.ndarray, dimension: int, budget: Budget) -> Iterator[Batch]:
     token_bytes = dimension * max(getattr(vectors.dtype, "itemsize", 8), 4)
+    warned = False
     for start, stop in budget.cut(offsets, token_bytes):
         first, last = int(offsets[start]), int(offsets[stop])
         is_flat = len(vectors.shape) == 2
         rows = vectors[first:last] if is_flat else vectors[start:stop].reshape(last - first, dimension)
         tokens = as_tokens(rows, dimension, "the array of vectors")
-        yield Batch([tokens], np.diff(offsets[start : stop + 1]), holder(tokens))
+        bounds = offsets[start : stop + 1] - first
+        if isinstance(rows, np.ma.MaskedArray):
+            bounds = offsets_of(_unmasked(rows, "the array of vectors"))[bounds]
+        elif not is_flat and not warned and isinstance(tokens, np.ndarray) and len(tokens):
+            warned = _warn_of_padding(tokens, bounds, start)
+        yield Batch([tokens], np.diff(bounds), holder(tokens))
         del rows, tokens  # Before the next are read.
+
+
+def _warn_of_padding(tokens: np.ndarray, bounds: np.ndarray, start: int) -> bool:
+    is_padded = ~(tokens[bounds[:-1]].any(axis=1) & tokens[bounds[1:] - 1].any(axis=1))
+    if is_padded.any():
+        warnings.warn(
+            f"item {start + is_padded.argmax()} of the 3-D array starts or ends with a row of zeros, which is encoded "
+            "as a token. If it is padding, give a list: [item[item.any(axis=1)] for item in array]",
+            SpeedproofWarning,
+            stacklevel=2,
+        )
+    return bool(is_padded.any())
 
 
 def _gathered(docs: Iterable[Any], dimension: int | None, budget: Budget, noun: str) -> Iterator[Batch]:
