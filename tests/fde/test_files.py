@@ -12,7 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
-from speedproof import cli, fde
+from speedproof import InputError, cli, fde
+from speedproof.fde import colbert
+from speedproof.fde.workload import Fde
 
 from support import shared_data, unit_tokens
 
@@ -231,3 +233,225 @@ def test_scifact_encodes_with_its_ids(encode, scifact):
     assert (docs.ids, asked.ids) == (scifact["doc_ids"].tolist(), scifact["query_ids"].tolist())
     expected = fde.generate_query_fde_batch(scifact["query"], docs.config, backend="reference")
     np.testing.assert_allclose(asked.encodings, expected, atol=1e-5)
+
+
+def each(pattern, ids=range(12), arrays=DOCS):
+    return {pattern.format(name): array for name, array in zip(ids, arrays, strict=True)}
+
+
+def assert_refused(outcome, message):
+    assert (outcome[0], outcome[1].count("\n")) == (2, 1)
+    assert message in outcome[1]
+
+
+def assert_queries(outcome, queries, ids):
+    assert outcome == (0, "")
+    index = fde.open_index("out")
+    np.testing.assert_allclose(
+        index.encodings, fde.generate_query_fde_batch(queries, CONFIG, backend="reference"), atol=1e-6
+    )
+    assert index.ids == ids
+
+
+SHUFFLED = [str(number) for number in (7, 3, 11, 0, 5, 1, 9, 2, 10, 4, 8, 6)]
+WORDS = ["zeta", "a", "ab", "Q-1", "mask", "d3f0", "D7", "b", "x@y", "m", "k", "c"]
+DOCUMENTS = {"doc_embeddings": FLAT, "doc_lens": LENGTHS, "doc_ids": np.array(IDS)}
+QUERIES = FLAT[:36].reshape(12, 3, 8)
+GROUPS = each("{}/embeddings", IDS, padded())
+
+
+@pytest.mark.parametrize("name", ["a.npz", "a.h5", "a.safetensors"])
+@pytest.mark.parametrize(
+    ("arrays", "flags", "ids"),
+    [
+        ({**each("doc_{}", WORDS), "ids": np.array(WORDS)}, [], WORDS),
+        ({**each("doc_{}", SHUFFLED), "ids": np.array(SHUFFLED)}, [], SHUFFLED),
+        ({**each("doc_{:0>3}_emb", SHUFFLED), "ids": np.array(SHUFFLED, int)}, [], SHUFFLED),
+        ({**each("doc_{}", IDS[::-1]), "ids": np.array(IDS[::-1])}, [], IDS[::-1]),
+        ({**each("doc_{}"), "ids": np.array(WORDS)}, [], WORDS),
+        ({**each("{}", WORDS), "ids": np.array(WORDS)}, ["--vectors", "*"], WORDS),
+        ({**each("{}", IDS), "dé1": np.array([], int)}, [], IDS),
+        ({**GROUPS, "dé1/embeddings": np.array([], int), **each("{}/length", IDS, LENGTHS[:, None])}, [], IDS),
+        ({**GROUPS, **each("{}/attention_mask", IDS, MASK), **each("{}/input_ids", IDS, MASK * 7)}, [], IDS),
+        ({**GROUPS, **each("{}/keep", IDS, MASK[:, None].astype(np.float32))}, ["--mask", "keep"], IDS),
+        ({**GROUPS, **each("{}/length", IDS, map(np.array, LENGTHS))}, [], IDS),
+        ({**DOCUMENTS, "test_queries": QUERIES, "query_reps": QUERIES}, [], IDS),
+        ({"reps": padded(), "keep": MASK[:, :, None].astype(float)}, ["--mask", "keep"], None),
+    ],
+)
+def test_each_row_gets_its_own_tokens_and_id(encode, tmp_path, name, arrays, flags, ids):
+    assert_encoded(encode(save(tmp_path / name, arrays), "out", *FLAGS, *flags), ids)
+
+
+@pytest.mark.parametrize(("document", "query"), [("D{}", "Q{}"), ("doc_emb_{}", "query_emb_{}"), ("{}", "queries/{}")])
+@pytest.mark.parametrize("count", [1, 3])
+def test_one_array_for_each_document_and_each_query(encode, tmp_path, document, query, count):
+    source = save(tmp_path / "a.h5", {**each(document), **each(query, range(count), QUERIES[:count])})
+    assert_encoded(encode(source, "out", *FLAGS), list(each(document)))
+    ids = [name.removeprefix("queries/") for name in each(query, range(count), range(count))]
+    assert_queries(encode(source, "out", *FLAGS, "--queries"), QUERIES[:count], ids)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"), [("test_queries", []), ("query_reps", []), ("queryEmbs", []), ("topics", ["--vectors=topics"])]
+)
+def test_queries_take_nothing_of_the_documents(encode, tmp_path, name, flags):
+    source = save(tmp_path / "a.npz", {**DOCUMENTS, name: QUERIES})
+    assert_queries(encode(source, "out", *FLAGS, "--queries", *flags), QUERIES, None)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "flags", "message"),
+    [
+        ({**each("doc_{}", range(5, 17)), "ids": np.array(WORDS)}, [], "don't match the arrays' names"),
+        ({**DOCUMENTS, "topics": QUERIES}, [], "'doc_embeddings' and 'topics' both hold documents"),
+        ({**DOCUMENTS, "topics": QUERIES}, ["--queries"], "which array holds the queries"),
+        ({"vectors": padded(), "ids": np.array(IDS), "x": QUERIES}, ["--queries", "--vectors=x"], "may be the ids"),
+        ({"doc_reps": FLAT, "query_reps": FLAT[:4]}, [], "give --lengths or --offsets"),
+        ({"train_embeddings": FLAT, "test_embeddings": FLAT[:4]}, [], "name one with --vectors"),
+        ({"a": FLAT, "b": FLAT[:4], "a_sizes": LENGTHS}, [], "'a_sizes': may mark padding or where items end"),
+        ({**each("doc_{}"), "centroids": FLAT}, [], "'doc_0' and 'centroids'"),
+        (each("{}", WORDS), [], "'zeta' and 'Q-1'"),
+        (each("{}", WORDS), ["--queries"], "'zeta' and 'Q-1'"),
+        (each("Q-{}"), [], "holds only queries"),
+        ({**each("{}", IDS), "dé1": np.array(None)}, [], "'dé1': holds None"),
+        ({**each("{}", IDS), "dé1": np.ones((2, 8), int)}, [], "'dé1': holds int64"),
+        ({**each("{}", IDS), "dé1": FLAT[0]}, [], "'dé1': holds float32 (8,)"),
+        ({**GROUPS, **each("{}/keep", IDS, MASK)}, [], "'dé0/keep': may mark padding"),
+        ({**GROUPS, **each("{}/n", IDS, map(np.array, LENGTHS))}, [], "'dé0/n': may mark padding"),
+        ({**each("{}", IDS, padded()), "sizes": LENGTHS}, [], "'sizes': may mark padding"),
+        ({**each("{}", IDS, padded()), "mask": MASK}, [], "give --mask none"),
+        ({**GROUPS, "other/text": np.array(["a"])}, [], "the group 'other' has no 'embeddings'"),
+        ({"vectors": padded(), "keep": MASK[:, :, None]}, [], "'keep': may mark the padding"),
+        ({"reps": padded(), "keep": MASK[:, :, None] * 1.0}, [], "'keep': may mark the padding"),
+        ({"vectors": padded(), "sizes": LENGTHS * 1.0}, [], "'sizes': may mark the padding"),
+        ({**DOCUMENTS, "mask": np.ones(51, bool)}, [], "give --mask none"),
+    ],
+)
+def test_an_ambiguous_file_is_refused_with_its_cure(encode, tmp_path, arrays, flags, message):
+    assert_refused(encode(save(tmp_path / "a.npz", arrays), "out", *FLAGS, *flags), message)
+
+
+@pytest.mark.parametrize("holder", ["/", "run", "run/embeddings"])
+@pytest.mark.parametrize("form", [list, json.dumps])
+def test_lengths_and_ids_in_hdf5_attributes(encode, holder, form):
+    with h5py.File("a.h5", "w") as file:
+        file["run/embeddings"] = padded()
+        file[holder].attrs.update(lengths=form(LENGTHS.tolist()), ids=form(IDS), model="colbert", length=9)
+    assert_encoded(encode("a.h5", "out", *FLAGS), IDS)
+
+
+def test_each_items_length_and_id_in_its_attributes(encode):
+    with h5py.File("a.h5", "w") as file:
+        for row, tokens in enumerate(padded()):
+            file.create_dataset(f"item{row}", data=tokens).attrs.update(length=LENGTHS[row], id=WORDS[row])
+    assert_encoded(encode("a.h5", "out", *FLAGS), WORDS)
+
+
+def test_ids_from_another_file_are_those_of_the_side(encode, tmp_path):
+    save(tmp_path / "ids.npz", {"query_ids": np.array(IDS), "doc_ids": np.array(WORDS)})
+    assert_encoded(encode(save(tmp_path / "a.npz", DOCUMENTS), "out", *FLAGS, "--ids", "ids.npz"), WORDS)
+
+
+def test_hdf5_links_are_followed(encode, tmp_path):
+    save(tmp_path / "other.h5", {"tokens": DOCS[2]})
+    with h5py.File(save(tmp_path / "a.h5", each("{}", IDS[3:], DOCS[3:])), "a") as file:
+        file["dé0"], file["dé1"], file["dé2"] = DOCS[0], h5py.Empty("f"), h5py.ExternalLink("other.h5", "tokens")
+        file["dé12"], file["dé13"], file["loop"] = file["dé0"], h5py.SoftLink("/dé3"), h5py.SoftLink("/")
+    assert encode("a.h5", "out", *FLAGS) == (0, "")
+    assert fde.open_index("out").ids == [*IDS, "dé12", "dé13"]
+    np.testing.assert_allclose(fde.open_index("out").encodings, EXPECTED[[*range(12), 0, 3]], atol=1e-6)
+    (tmp_path / "other.h5").unlink()
+    assert_refused(encode("a.h5", "out", *FLAGS), "'dé2' links to other.h5 tokens, which is missing")
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "line"),
+    [
+        ("collection.tsv", "", '{}\tHe said "so, then'),
+        ("ids.txt", "text\tDoc ID\n", "some text\t{}"),
+        ("corpus.jsonl", "", '{{"title": "a", "_id": "{}"}}'),
+        ("ids.csv", "Exported today\n\n,docno,text\n", '0,{},"two\nlines, quoted"'),
+        ("ids.csv", "sep=;\nid;\n", '"{}";'),
+    ],
+)
+def test_ids_from_a_table_or_json_lines(encode, tmp_path, name, header, line):
+    (tmp_path / name).write_text(header + "\n".join(map(line.format, IDS)), "utf-8")
+    assert_encoded(encode(save(tmp_path / "a.npz", DOCUMENTS), "out", *FLAGS, "--ids", name), IDS)
+
+
+@pytest.mark.parametrize(
+    ("flag", "text", "message"),
+    [
+        ("--ids", "0,a\n1,b\n", "line 1: has 2 columns"),
+        ("--ids", "id,pid\n1,2\n", "'id' and 'pid' could both be the ids"),
+        ("--ids", "id,text\n,b\n", "line 2: the id is empty"),
+        ("--ids", "1.23457E+15\n", "a spreadsheet rounded"),
+        ("--ids", '{"text": "a"}\n', "line 1: give one JSON list"),
+        ("--lengths", "5\n1.000\n", "line 2: '1.000' is not a number of tokens"),
+        ("--lengths", "length\n1,200\n", "line 2: has 2 columns"),
+    ],
+)
+def test_an_unclear_list_is_refused(encode, tmp_path, flag, text, message):
+    (tmp_path / "list.csv").write_text(text)
+    assert_refused(encode(save(tmp_path / "a.npz", DOCUMENTS), "out", flag, "list.csv"), message)
+
+
+@pytest.mark.parametrize(
+    ("name", "arrays", "note"),
+    [
+        ("a.npz", {**DOCUMENTS, "doc_ids": np.array(["x", *IDS[2:], "x"])}, "2 documents have the id 'x'"),
+        ("a.npz", each("{}", IDS, padded(padding=0)), "'dé0': starts or ends with a row of zeros"),
+        ("a.npz", {"vectors": QUERIES}, "all 3 rows of each item were taken as tokens"),
+        ("a.npz", {**each("D{}"), **each("Q{}")}, "left out as queries: 'Q0' and 11 more"),
+        ("a.h5", {**each("doc_{}"), "ids": np.array(SHUFFLED)}, "taken as ids, not as positions"),
+        ("queries.npz", LAYOUTS["offsets"], "named like queries, but is encoded as documents"),
+    ],
+)
+def test_a_guess_is_noted(encode, tmp_path, caplog, name, arrays, note):
+    assert encode(save(tmp_path / name, arrays), "out", *FLAGS)[0] == 0
+    assert note in caplog.text
+
+
+def test_text_named_as_queries_is_noted(tmp_path, caplog):
+    (tmp_path / "queries.jsonl").touch()
+    with pytest.raises(InputError, match="holds no documents"):
+        colbert.text_collection(tmp_path / "queries.jsonl", "documents", "unused", "cpu")
+    assert "give --index or --queries" in caplog.text
+
+
+def test_a_folder_of_npy_files_gets_the_way_to_join_them(encode, tmp_path):
+    np.save("0.npy", DOCS[0])
+    assert_refused(encode(tmp_path, "out", "--ids", "ids.txt"), "join them with np.savez")
+
+
+def prepared(case):
+    Fde().check_case(case)
+    return {key: value for block in Fde().prepare(case, None) for key, value in block.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "arrays"), [("query_reps", {}), ("topics", {"vectors": "x", "query_vectors": "topics"})]
+)
+def test_a_case_names_its_arrays(tmp_path, name, arrays):
+    vectors = arrays.get("vectors", "doc_reps")
+    source = save(tmp_path / "a.npz", {vectors: padded(padding=0), "token_ids": MASK * 7, name: QUERIES})
+    data = prepared({"input": str(source), "arrays": {**arrays, "mask": "none"}})
+    assert np.array_equal(data["document_vectors"], FLAT)
+    assert np.array_equal(data["document_lengths"], LENGTHS)
+    assert np.array_equal(data["query_vectors"], FLAT[:36])
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({}, "In a case, --mask X is `arrays: {mask: X}`"),
+        ({"mask": "none"}, "mask goes under arrays"),
+        ({"arrays": {"masks": "none"}}, "did you mean 'mask'"),
+        ({"arrays": {"mask": "mask.npy"}}, "files go under input"),
+        ({"center": "true"}, "give true or false without quotes"),
+    ],
+)
+def test_a_cases_errors_advise_its_keys(tmp_path, keys, message):
+    with pytest.raises(InputError, match=message):
+        prepared({"input": str(save(tmp_path / "a.npz", {"vectors": padded(), "keep": MASK})), **keys})

@@ -38,6 +38,7 @@ def test_judgements_as_people_save_them(tmp_path, text):
         (beir.read_texts, b'{"_id": 1, "text": "a"}\n{"_id": 2, "te', "line 2, column 12"),
         (beir.read_texts, b'{"_id": 1, "body": "a"}', 'line 1: needs a "text"'),
         (beir.read_texts, b'{"_id": 1, "text": "caf\xe9"}', "line 1: is not UTF-8"),
+        (beir.read_texts, b'[\n{"_id": 1, "text": "a"}\n]', "line 1: starts a JSON list"),
         (beir.read_texts, b"[" * 100_000, "too deeply nested"),
     ],
 )

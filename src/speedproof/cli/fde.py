@@ -48,7 +48,7 @@ def encode(
     fill_rule: Annotated[str | None, _option("compatible (the default) or nearest.")] = None,
     final_projection_dimension: Annotated[int | None, _option("Project each row to this width.")] = None,
     center: Annotated[bool, _option("Subtract the mean token first. Reads IN twice.", "--center")] = False,
-    vectors: Annotated[str | None, _option("The array in IN that holds the tokens.", metavar="NAME")] = None,
+    vectors: Annotated[str | None, _option("The array of tokens in IN, or a pattern for many.", metavar="NAME")] = None,
     offsets: Annotated[str | None, _array("Where each item starts, and the last ends")] = None,
     lengths: Annotated[str | None, _array("The tokens of each item")] = None,
     mask: Annotated[

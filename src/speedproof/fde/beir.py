@@ -35,12 +35,26 @@ def find_texts(path: Path, side: str) -> Path | None:
     return next((file for file in sorted(path.iterdir()) if file.name.lower() in names), None)
 
 
+def require_texts(path: Path, side: str) -> Path:
+    if file := find_texts(path, side):
+        return file
+    cure = "give a BEIR folder, or one file"
+    if next(path.glob("*.npy"), None):
+        cure = (
+            "a folder of .npy files isn't read. Give one file; if each holds one item, join them with "
+            "np.savez('all.npz', **{file.stem: np.load(file, 'r') for file in sorted(Path(folder).glob('*.npy'))})"
+        )
+    raise InputError(f"{path}: is a folder, but has no {'corpus' if side == 'documents' else 'queries'}.jsonl; {cure}.")
+
+
 def read_texts(path: Path) -> Iterator[tuple[str, str]]:
     """The id and the text of each line, with its title first."""
     seen: dict[str, int] = {}
     for number, line in lines(path):
         if not line.strip():
             continue
+        if line.strip() == "[":
+            raise InputError(f"{path}, line {number}: starts a JSON list; save one object on each line instead.")
         record, where = parse_json(line.lstrip("\ufeff"), path, number), f"{path}, line {number}"
         if not isinstance(record, dict):
             raise InputError(f'{where}: each line must be one object, such as {{"_id": "1", "text": "..."}}.')

@@ -15,7 +15,7 @@ from speedproof.device.dispatch import resolve
 from speedproof.errors import InputError, one_line
 from speedproof.fde import beir
 from speedproof.fde.batches import Batch, Budget, open_source
-from speedproof.fde.io import Collection
+from speedproof.fde.io import Collection, note_other_side
 
 DEFAULT_MODEL = "colbert-ir/colbertv2.0"
 _DOCUMENT_TOKENS, _QUERY_TOKENS = 180, 32
@@ -79,9 +79,8 @@ def _load(model: str, backend: str) -> Colbert:
 
 def text_collection(path: Path, side: str, model: str, backend: str, only: Container[str] | None = None) -> Collection:
     """The texts of a BEIR file or folder, embedded as they are read. The whole file is checked first."""
-    file = beir.find_texts(path, side)
-    if file is None:
-        raise InputError(f"{path}: is a folder, but has no {'corpus' if side == 'documents' else 'queries'}.jsonl.")
+    file = beir.require_texts(path, side)
+    note_other_side(file, side)
 
     def records() -> Iterator[tuple[str, str]]:
         return (record for record in beir.read_texts(file) if only is None or record[0] in only)

@@ -6,7 +6,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +17,7 @@ from speedproof.errors import InputError, one_line
 from speedproof.files.text import require_file
 
 _READ_BYTES = 4 * 2**20
+_LONGEST_TEXT = 256  # Of an attribute: enough for an id, so that documents' texts aren't held.
 _SAFETENSORS_TYPES = {"BOOL": "bool", "BF16": "bfloat16"} | {
     f"{letter}{bits}": f"{kind}{bits}"
     for letter, kind in (("F", "float"), ("I", "int"), ("U", "uint"))
@@ -44,6 +45,7 @@ class Stored:
     read: Callable[[int, int], Any]
     is_ragged: bool = False
     """Each row is a flat array of `dtype`, of its own length."""
+    is_attribute: bool = False
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(self.shape[0])
@@ -52,13 +54,22 @@ class Stored:
         with _reading(self.where):
             return np.asarray(self.read(start, stop))
 
+    def whole(self) -> np.ndarray:
+        """All of it. A scalar gives one value in a list."""
+        if self.shape:
+            return self[:]
+        with _reading(self.where):
+            return np.reshape(self.read(0, 1), 1)
+
     @property
     def is_float(self) -> bool:
         return self.dtype.kind == "f" or self.dtype.name == "bfloat16"
 
     @classmethod
-    def holding(cls, where: str, array: np.ndarray) -> "Stored":
-        return cls(where, array.shape, array.dtype, lambda start, stop: array[start:stop])
+    def holding(cls, where: str, array: np.ndarray, *, is_attribute: bool = False) -> "Stored":
+        return cls(
+            where, array.shape, array.dtype, lambda start, stop: np.atleast_1d(array)[start:stop], False, is_attribute
+        )
 
 
 def natural_order(name: str) -> list[Any]:
@@ -138,7 +149,7 @@ def _npy(
             raise pickled(where)
         if not held:
             held.append(whole() if is_fortran else stack.enter_context(open_file()))
-        source = held.pop() if stop == shape[0] else held[0]
+        source = held.pop() if not shape or stop == shape[0] else held[0]
         if is_fortran:
             return np.ascontiguousarray(source[start:stop])
         rows = np.empty((stop - start, *shape[1:]), dtype)
@@ -167,23 +178,68 @@ def _open_hdf5(path: Path, stack: ExitStack, memory_bytes: int) -> dict[str, Sto
     import h5py
 
     file = stack.enter_context(h5py.File(path, "r"))
-    arrays = {}
+    arrays: dict[str, Stored] = {}
+
+    def walk(name: str, item: Any, above: tuple[Any, ...]) -> None:
+        """Follows links, which h5py's own visit leaves out."""
+        for key in item.attrs:
+            values = None
+            with suppress(OSError, TypeError):  # A type that NumPy lacks holds no lengths or ids.
+                values = _attribute(item.attrs[key])
+            if values is not None:
+                arrays[f"{name}@{key}"] = Stored.holding(f"{path}, attribute '{name}@{key}'", values, is_attribute=True)
+        if isinstance(item, h5py.Dataset):
+            add(name, item)
+        elif isinstance(item, h5py.Group):
+            if name and not len(item):
+                arrays[f"{name}/"] = Stored.holding(f"{path}, group {name!r}", np.array(""))
+            for key in item:
+                child, child_name = item.get(key), f"{name}/{key}".lstrip("/")
+                if child is None:
+                    link = item.get(key, getlink=True)
+                    target = f"{getattr(link, 'filename', '')} {link.path}".strip()
+                    raise InputError(
+                        f"{path}: {child_name!r} links to {target}, which is missing; restore or remove it."
+                    )
+                if child not in (*above, item):
+                    walk(child_name, child, (*above, item))
 
     def add(name: str, item: Any) -> None:
-        if not isinstance(item, h5py.Dataset) or item.shape is None:
-            return
         where = f"{path}, dataset {name!r}"
+        if item.shape is None:
+            arrays[name] = Stored.holding(where, np.empty(0))
+            return
         for source in item.virtual_sources() if item.is_virtual else ():
             if source.file_name != "." and not (path.parent / source.file_name).exists():
                 raise InputError(f"{where}: its source {source.file_name} is missing, and would read as zeros.")
         is_text = h5py.check_string_dtype(item.dtype) is not None
         element = None if is_text else h5py.check_vlen_dtype(item.dtype)
         dtype = np.dtype("S1" if is_text else element or item.dtype)
+        shape = item.shape
         # Opened anew for each read: a file may have a dataset for each of a million documents.
-        arrays[name] = Stored(where, item.shape, dtype, lambda start, stop: file[name][start:stop], element is not None)
+        arrays[name] = Stored(
+            where,
+            shape,
+            dtype,
+            lambda start, stop: file[name][slice(start, stop) if shape else ()],
+            element is not None,
+        )
 
-    file.visititems(add)
+    walk("", file, ())
     return {name: arrays[name] for name in sorted(arrays, key=natural_order)}
+
+
+def _attribute(value: Any) -> np.ndarray | None:
+    """An attribute or an entry of metadata, if it holds numbers, short text, or a JSON list of either."""
+    if isinstance(value, str | bytes):
+        with suppress(ValueError, RecursionError):
+            if isinstance(parsed := json.loads(value), list):
+                return _attribute(np.array(parsed))
+        return np.array(value) if len(value) <= _LONGEST_TEXT else None
+    values = np.asarray(value)
+    if values.dtype.hasobject and all(isinstance(item, str | bytes) for item in values.flat):
+        values = np.array(values.tolist())
+    return values if values.dtype.kind in "biufSU" else None
 
 
 def _open_safetensors(path: Path, stack: ExitStack, memory_bytes: int) -> dict[str, Stored]:
@@ -200,11 +256,13 @@ def _open_safetensors(path: Path, stack: ExitStack, memory_bytes: int) -> dict[s
         if part.get_dtype() not in _SAFETENSORS_TYPES:
             raise InputError(f"{where}: holds {part.get_dtype()}; save it as float16, bfloat16 or float32.")
         dtype = np.dtype(_SAFETENSORS_TYPES[part.get_dtype()])
-        return Stored(where, tuple(part.get_shape()), dtype, lambda start, stop: part[start:stop])
+        shape = tuple(part.get_shape())
+        return Stored(where, shape, dtype, lambda start, stop: part[start:stop] if shape else file.get_tensor(name))
 
     arrays = {name: tensor(name) for name in sorted(file.keys(), key=natural_order)}
     # The format has no tensor of text, so ids go in its metadata.
     for name, text in (file.metadata() or {}).items():
-        if name.lower().endswith("ids") and text.lstrip().startswith("["):
-            arrays[name] = Stored.holding(f"{path}, metadata {name!r}", np.array(json.loads(text), str))
+        if (values := _attribute(text)) is not None and values.shape:
+            stored = Stored.holding(f"{path}, metadata {name!r}", values, is_attribute=True)
+            arrays["@" + name if name in arrays else name] = stored
     return arrays

@@ -8,14 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from speedproof.errors import InputError, SpeedproofWarning
+from speedproof.errors import InputError, SpeedproofWarning, unknown
 from speedproof.fde import beir
 from speedproof.fde.colbert import text_collection
+from speedproof.fde.columns import MAX_ITEMS
 from speedproof.fde.containers import Stored
 from speedproof.fde.encode import DEFAULT_MEMORY_BYTES
-from speedproof.fde.io import MAX_ITEMS, Collection, EmbeddingsFile
+from speedproof.fde.io import ROLES, Collection, EmbeddingsFile
 
 FILES = ("documents", "queries", "qrels", "offsets", "lengths", "mask", "ids")
+ARRAYS = (*ROLES, *(f"query_{role}" for role in ROLES))
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,10 @@ class Dataset:
     """Pairs of a query's row and a document's, and the gain of each."""
 
 
-def open_dataset(files: Mapping[str, str], model: str, dimension: int | None, stack: ExitStack) -> Dataset:
-    """`files` has some of FILES. What it leaves out is looked for in the documents' own file or folder."""
+def open_dataset(
+    files: Mapping[str, str], arrays: Mapping[str, str], model: str, dimension: int | None, stack: ExitStack
+) -> Dataset:
+    """`files` has some of FILES, and `arrays` of ARRAYS. The rest is looked for in the documents' file or folder."""
     path = Path(files["documents"])
     queries_path = Path(files["queries"]) if "queries" in files else None
     qrels_path = Path(files["qrels"]) if "qrels" in files else None
@@ -36,20 +40,27 @@ def open_dataset(files: Mapping[str, str], model: str, dimension: int | None, st
         qrels_path = qrels_path or next(filter(Path.exists, [path / "qrels" / "test.tsv"]), None)
     judgements = beir.read_judgements(qrels_path) if qrels_path else None
 
+    beside = {role: files[role] for role in FILES[3:] if role in files}
+    named = {role: arrays[role] for role in ROLES if role in arrays}
+    query_named = {role: arrays[f"query_{role}"] for role in ROLES if f"query_{role}" in arrays}
+
     file, queries = None, None
     if beir.is_text(path):
+        _refuse_for_text(beir.require_texts(path, "documents"), beside | named)
         documents = text_collection(path, "documents", model, "auto")
     else:
         file = EmbeddingsFile(path, stack, DEFAULT_MEMORY_BYTES)
-        choices = {role: files[role] for role in FILES[3:] if role in files}
-        documents = file.collection("documents", choices, dimension)
-    if queries_path and beir.is_text(queries_path):
-        judged = None if judgements is None else {item.query for item in judgements}
-        queries = text_collection(queries_path, "queries", model, "auto", judged)
-    elif queries_path:
-        queries = EmbeddingsFile(queries_path, stack, DEFAULT_MEMORY_BYTES).collection("queries", {}, dimension)
-    elif file and file.has_queries:
-        queries = file.collection("queries", {}, dimension)
+        documents = file.collection("documents", beside | _within(file, named), dimension)
+    if queries_path and not beir.is_text(queries_path):
+        own = EmbeddingsFile(queries_path, stack, DEFAULT_MEMORY_BYTES)
+        queries = own.collection("queries", _within(own, query_named), dimension)
+    elif file and not queries_path and (query_named or file.has_queries(named.get("vectors"))):
+        queries = file.collection("queries", _within(file, query_named), dimension)
+    else:
+        _refuse_for_text(queries_path or path, query_named)
+        if queries_path:
+            judged = None if judgements is None else {item.query for item in judgements}
+            queries = text_collection(queries_path, "queries", model, "auto", judged)
 
     if queries is None:
         if qrels_path:
@@ -63,6 +74,21 @@ def open_dataset(files: Mapping[str, str], model: str, dimension: int | None, st
         return Dataset(documents, queries, _by_id(judgements, qrels_path, queries, documents))
     stored = file.arrays.get("qrels") if file and not queries_path else None
     return Dataset(documents, queries, _by_row(stored, queries, documents) if stored else None)
+
+
+def _refuse_for_text(path: Path, choices: Mapping[str, str]) -> None:
+    if choices:
+        raise InputError(f"{path}: is text, so naming its {next(iter(choices))} has no effect; drop that key.")
+
+
+def _within(file: EmbeddingsFile, named: dict[str, str]) -> dict[str, str]:
+    """No other file may be named: the workflow notices changes only to those under `input`."""
+    for name in named.values():
+        if name.lower() != "none" and not file.matching(name):
+            raise InputError(
+                f"arrays: files go under input, and {file.path} has an {unknown('array', name, list(file.arrays)[:20])}"
+            )
+    return named
 
 
 def _rows(collection: Collection) -> dict[str, int]:

@@ -1,7 +1,8 @@
 """A user's embeddings: ragged, padded, or one array for each item."""
 
+import fnmatch
 import logging
-import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,14 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from speedproof.errors import InputError, unknown
-from speedproof.fde import containers, layouts
+from speedproof.fde import columns, containers, items, layouts, names
 from speedproof.fde.batches import Batch, Budget, Source, as_tokens, check_offsets, offsets_of, open_source
+from speedproof.fde.columns import check_count, whole_numbers
 from speedproof.fde.config import MAX_DIMENSION, MAX_TOKENS
 from speedproof.fde.containers import Stored
-from speedproof.files.tables import read_rows
-from speedproof.files.text import lines, read_json
 
-MAX_ITEMS = 2**27
 ROLES = ("vectors", "offsets", "lengths", "mask", "ids")
 NOUNS = {"documents": "document", "queries": "query"}
 
@@ -43,49 +42,70 @@ class Collection:
         return f"{self.path}: {NOUNS[self.side]} {index}" + (f" (id {self.ids[index]!r})" if self.ids else "")
 
 
+def note_other_side(path: Path, side: str) -> None:
+    """For a file whose contents don't say whose they are."""
+    if (other := names.sides_in(path.name)) and side not in other:
+        cure = "give --index or --queries" if side == "documents" else "drop --index and --queries"
+        log.warning("%s: is named like %s, but is encoded as %s; if that is wrong, %s", path, *other, side, cure)
+
+
 class EmbeddingsFile:
     """An open file. No item larger than a quarter of `memory_bytes` is read from it."""
 
     def __init__(self, path: Path, stack: ExitStack, memory_bytes: int) -> None:
         self.path, self._stack, self._memory_bytes = path, stack, memory_bytes
         self.arrays = containers.open_arrays(path, stack, memory_bytes)
+        self._contents = layouts.Contents(path, self.arrays)
 
-    @property
-    def has_queries(self) -> bool:
-        return "queries" in layouts.sides(self.arrays)
+    def has_queries(self, documents: str | None) -> bool:
+        """Whether arrays are named as queries, beside those that `documents` chooses."""
+        return bool(set(self._contents.on("queries")).difference(self.matching(documents) if documents else ()))
+
+    def matching(self, choice: str) -> dict[str, Stored]:
+        """The array of that name; else those that match it as a pattern, or have that name in their group."""
+        if choice in self.arrays:
+            return {choice: self.arrays[choice]}
+        return {
+            name: array
+            for name, array in self.arrays.items()
+            if fnmatch.fnmatchcase(name, choice) or names.split(name)[1] == choice
+        }
 
     def collection(
         self, side: str, choices: Mapping[str, str] | None = None, dimension: int | None = None
     ) -> Collection:
-        """`choices` gives, for some of ROLES, the name of an array in the file, or of another file."""
-        chosen = {role: self._chosen(role, choice) for role, choice in (choices or {}).items()}
-        layout = layouts.select(self.arrays, side, chosen)
-        floats = {name: array for name, array in layout.others.items() if array.is_float}
-        if "vectors" not in layout.roles:
-            tables = [name for name, array in floats.items() if len(array.shape) > 1 or array.is_ragged]
-            has_bounds = bool(layout.roles.keys() & {"offsets", "lengths", "mask"})
-            if len(tables) > 1 and not has_bounds:
-                return self._one_array_each(side, floats, layout.roles.get("ids"))
-            if len(tables) != 1:
-                raise self._no_vectors(side)
-            layout.roles["vectors"] = layout.others.pop(tables[0])
-
-        vectors = layout.roles["vectors"]
+        """`choices` gives, for some of ROLES, a name or a pattern of arrays in the file, another file, or "none"."""
+        chosen = {role: self._chosen(side, role, choice) for role, choice in (choices or {}).items()}
+        layout = self._contents.select(side, chosen)
+        name, vectors = next(iter(layout.vectors.items()))
+        if self._contents.side[name] is None:
+            note_other_side(self.path, side)
+        if layout.is_per_item:
+            return self._one_array_each(side, layout)
         if vectors.dtype.hasobject:
             raise containers.pickled(vectors.where)
         if not vectors.is_float:
             raise InputError(f"{vectors.where}: holds {vectors.dtype}; embeddings must be floating-point numbers.")
+        if len(vectors.shape) < 3 and (mask := layout.roles.get("mask")):
+            raise InputError(f"{mask.where}: a mask needs vectors of (items, tokens, dimension); give --mask none.")
         if vectors.is_ragged and len(vectors.shape) == 1:
-            count, read = vectors.shape[0], self._variable_rows(vectors, dimension)
+            count, read = vectors.shape[0], self._variable_rows(vectors, layout, dimension)
         elif len(vectors.shape) == 2 and not vectors.is_ragged:
             dimension, (count, read) = vectors.shape[1], self._flat(vectors, layout)
         elif len(vectors.shape) == 3 and not vectors.is_ragged:
-            dimension, (count, read) = vectors.shape[2], self._padded(vectors, layout, "mask" in chosen)
+            dimension, (count, read) = vectors.shape[2], self._padded(vectors, layout)
         else:
             raise InputError(
                 f"{vectors.where}: has shape {vectors.shape}; give (tokens, dimension) or (items, tokens, dimension)."
             )
-        return self._collection(side, count, dimension or 0, _ids(layout.roles.get("ids"), count), read)
+        if stored := layout.roles.get("ids"):
+            return self._collection(side, count, dimension or 0, columns.ids_of(stored, count), read)
+        for name, array in layout.unused.items():
+            if "ids" not in chosen and array.shape == (count,) and names.role_of(name.rpartition("_")[2]) == "ids":
+                raise InputError(
+                    f"{array.where}: may be the ids of the {side}; name it with --ids, or give --ids none."
+                )
+        return self._collection(side, count, dimension or 0, None, read)
 
     def _collection(
         self, side: str, count: int, dimension: int, ids: list[str] | None, read: Callable[[Budget], Iterator[Batch]]
@@ -96,38 +116,29 @@ class EmbeddingsFile:
             raise InputError(
                 f"{self.path}: its vectors have {dimension:,} dimensions; the range is 1 to {MAX_DIMENSION:,}."
             )
+        if ids and len(set(ids)) < count:
+            repeated, times = Counter(ids).most_common(1)[0]
+            log.warning("%s: some ids repeat: %d %s have the id %r", self.path, times, side, repeated)
         return Collection(self.path, side, count, dimension, ids, read)
 
-    def _no_vectors(self, side: str) -> InputError:
-        for array in self.arrays.values():
-            if array.dtype.hasobject:
-                return containers.pickled(array.where)
-        if side == "documents" and layouts.sides(self.arrays) == {"queries"}:
-            return InputError(f"{self.path}: holds only queries; encode them with --index or --queries.")
-        listed = ", ".join(f"{name} {array.dtype} {array.shape}" for name, array in list(self.arrays.items())[:10])
-        return InputError(
-            f"{self.path}: can't tell which array holds the {side}; name it with --vectors. It has: {listed or 'none'}."
-        )
-
-    def _chosen(self, role: str, choice: str) -> Stored | None:
-        if choice in self.arrays:
-            return self.arrays[choice]
+    def _chosen(self, side: str, role: str, choice: str) -> dict[str, Stored]:
+        if found := self.matching(choice):
+            return found
         if choice.lower() == "none" and role != "vectors":
-            return None
+            return {}
         path = Path(choice)
         if role == "vectors" or not path.exists():
             raise InputError(
                 f"--{role}: no such file, and {self.path} has an {unknown('array', choice, list(self.arrays)[:20])}"
             )
         if not containers.is_container(path):
-            return Stored.holding(choice, _read_list(path, role))
+            return {choice: Stored.holding(choice, columns.read_list(path, role))}
         arrays = containers.open_arrays(path, self._stack, self._memory_bytes)
-        found = (
-            next(iter(arrays.values())) if len(arrays) == 1 else layouts.select(arrays, "documents", {}).roles.get(role)
-        )
-        if found is None or not found.shape:
-            raise InputError(f"{path}: can't tell which array holds the {role}.")
-        return found
+        wanted = ((side, role), (None, role))
+        fitting = [array for name, array in arrays.items() if len(arrays) == 1 or names.classify(name) in wanted]
+        if len(fitting) != 1 or not fitting[0].shape:
+            raise InputError(f"{path}: can't tell which array holds the {role}; save it alone, as a .npy file.")
+        return {choice: fitting[0]}
 
     def _check_item(self, where: str, tokens: int, dimension: int, dtype: np.dtype) -> None:
         if tokens > MAX_TOKENS:
@@ -138,9 +149,9 @@ class EmbeddingsFile:
     def _flat(self, vectors: Stored, layout: layouts.Layout) -> tuple[int, Callable[[Budget], Iterator[Batch]]]:
         (rows, dimension), given = vectors.shape, []
         if stored := layout.roles.get("offsets"):
-            given.append(check_offsets(_whole_numbers(stored), rows, f"{stored.where}: the offsets"))
+            given.append(check_offsets(whole_numbers(stored), rows, f"{stored.where}: the offsets"))
         if stored := layout.roles.get("lengths"):
-            given.append(offsets_of(_whole_numbers(stored)))
+            given.append(offsets_of(whole_numbers(stored)))
             if given[-1][-1] != rows:
                 raise InputError(
                     f"{stored.where}: the lengths add up to {given[-1][-1]:,}, but there are {rows:,} vectors."
@@ -155,22 +166,21 @@ class EmbeddingsFile:
         self._check_item(vectors.where, int(np.diff(given[0]).max(initial=0)), dimension, vectors.dtype)
         return len(given[0]) - 1, lambda budget: open_source(vectors, given[0], dimension, budget, "item").batches
 
-    def _padded(
-        self, vectors: Stored, layout: layouts.Layout, mask_is_chosen: bool
-    ) -> tuple[int, Callable[[Budget], Iterator[Batch]]]:
+    def _padded(self, vectors: Stored, layout: layouts.Layout) -> tuple[int, Callable[[Budget], Iterator[Batch]]]:
         count, longest, dimension = vectors.shape
-        _check_count(vectors)
+        check_count(vectors)
         self._check_item(vectors.where, longest, dimension, vectors.dtype)
         mask, lengths = layout.roles.get("mask"), None
         if mask and mask.shape not in ((count, longest), (count, longest, 1)):
             raise InputError(f"{mask.where}: has shape {mask.shape}, but the vectors call for {(count, longest)}.")
         if stored := layout.roles.get("lengths") or layout.roles.get("offsets"):
-            lengths = _whole_numbers(stored) if "lengths" in layout.roles else np.diff(_whole_numbers(stored))
+            lengths = whole_numbers(stored) if "lengths" in layout.roles else np.diff(whole_numbers(stored))
             if len(lengths) != count or not 0 <= lengths.min(initial=0) <= lengths.max(initial=0) <= longest:
                 raise InputError(f"{stored.where}: the vectors call for {count:,} lengths from 0 to {longest}.")
-        if mask is None and lengths is None and not mask_is_chosen:
-            for array in layout.others.values():
-                if array.shape == (count, longest) or (array.shape == (count,) and array.dtype.kind in "iu"):
+        is_unmarked = mask is None and lengths is None and "mask" not in layout.chosen
+        if is_unmarked:
+            for array in layout.unused.values():
+                if _may_mark_padding(array, count, longest):
                     raise InputError(
                         f"{array.where}: may mark the padding. Name it with --mask (1 for a token), --lengths or "
                         "--ids; or give --mask none to treat rows of zeros as padding."
@@ -184,7 +194,8 @@ class EmbeddingsFile:
             ):
                 block = vectors[start:stop]
                 if mask:
-                    keep = _mask(mask, start, stop, None if lengths is None else lengths[start:stop])
+                    marks = mask[start:stop].reshape(stop - start, longest)
+                    keep = columns.kept(mask.where, marks, start, None if lengths is None else lengths[start:stop])
                 elif lengths is not None:
                     keep = np.arange(longest) < lengths[start:stop, None]
                 else:
@@ -196,124 +207,56 @@ class EmbeddingsFile:
                 log.warning(
                     "%s: has no mask or lengths, so its %d rows of zeros were taken as padding", vectors.where, padding
                 )
+            elif is_unmarked:
+                log.warning(
+                    "%s: has no mask, lengths or rows of zeros, so all %d rows of each item were taken as tokens; "
+                    "if some are padding, give --mask or --lengths",
+                    vectors.where,
+                    longest,
+                )
 
         return count, read
 
-    def _variable_rows(self, vectors: Stored, dimension: int | None) -> Callable[[Budget], Iterator[Batch]]:
+    def _variable_rows(
+        self, vectors: Stored, layout: layouts.Layout, dimension: int | None
+    ) -> Callable[[Budget], Iterator[Batch]]:
         if dimension is None:
             raise InputError(f"{vectors.where}: has flat rows of varying length; give --dimension.")
-        _check_count(vectors)
+        check_count(vectors)
+        lengths = whole_numbers(layout.roles["lengths"]) if "lengths" in layout.roles else None
 
-        def items() -> Iterator[np.ndarray]:
+        def rows() -> Iterator[np.ndarray]:
             for index in range(vectors.shape[0]):
                 values = vectors[index : index + 1][0]
                 if len(values) % dimension:
                     raise InputError(
                         f"{vectors.where}: row {index} has {len(values)} values, no multiple of {dimension}."
                     )
+                if lengths is not None and lengths[index : index + 1].tolist() != [len(values) // dimension]:
+                    raise InputError(
+                        f"{vectors.where}: row {index} disagrees with the lengths; check --dimension, "
+                        "or give --lengths none."
+                    )
                 yield values.reshape(-1, dimension)
 
-        return lambda budget: open_source(items(), None, dimension, budget, f"{vectors.where}: row").batches
+        return lambda budget: open_source(rows(), None, dimension, budget, f"{vectors.where}: row").batches
 
-    def _one_array_each(self, side: str, arrays: dict[str, Stored], stored_ids: Stored | None) -> Collection:
-        dimension = next(array.shape[-1] for array in arrays.values() if len(array.shape) > 1)
-        for array in arrays.values():
-            if array.shape != (0,) and (
-                array.shape[-1] != dimension or array.shape[:-2] not in ((), (1,)) or len(array.shape) < 2
-            ):
-                raise InputError(
-                    f"{array.where}: has shape {array.shape}, not one item's (tokens, {dimension}). "
-                    "If one array holds all items, name it with --vectors."
-                )
-            self._check_item(array.where, math.prod(array.shape[:-1]), dimension, array.dtype)
-        items, ids = list(arrays.values()), layouts.item_ids(list(arrays))
-        if listed := _ids(stored_ids, len(items)):
-            if ids and sorted(ids) == sorted(listed):
-                items = list(map(dict(zip(ids, items, strict=True)).__getitem__, listed))
-            ids = listed
+    def _one_array_each(self, side: str, layout: layouts.Layout) -> Collection:
+        dimension = items.checked_dimension(layout)
+        for array in layout.vectors.values():
+            self._check_item(array.where, items.tokens_in(array), dimension, array.dtype)
+        order, ids = items.in_order(self.path, layout)
 
         def read(budget: Budget) -> Iterator[Batch]:
-            return open_source(
-                (item[:].reshape(-1, dimension) for item in items), None, dimension, budget, "item"
-            ).batches
+            return open_source(items.read(layout, order, dimension), None, dimension, budget, "item").batches
 
-        return self._collection(side, len(items), dimension, ids, read)
+        return self._collection(side, len(order), dimension, ids, read)
 
 
-def _check_count(array: Stored) -> None:
-    if array.shape[0] > MAX_ITEMS:
-        raise InputError(f"{array.where}: has {array.shape[0]:,} items; the limit is {MAX_ITEMS:,}.")
-
-
-def _column(array: Stored) -> np.ndarray:
-    if len(array.shape) != 1 and array.shape[1:] != (1,):
-        raise InputError(f"{array.where}: has shape {array.shape}; give a list with one value for each item.")
-    _check_count(array)
-    return array[:].reshape(-1)
-
-
-def _whole_numbers(array: Stored) -> np.ndarray:
-    values = _column(array)
-    if values.dtype.kind not in "iuf":
-        raise InputError(f"{array.where}: holds {values.dtype}, not whole numbers.")
-    with np.errstate(invalid="ignore"):
-        numbers = values.astype(np.int64)
-    wrong = (numbers != values) | (numbers < 0) | (numbers > 2**48)
-    if wrong.any():
-        raise InputError(
-            f"{array.where}: position {wrong.argmax()} is {values[wrong.argmax()]}, not a count of tokens."
-        )
-    return numbers
-
-
-def _mask(mask: Stored, start: int, stop: int, lengths: np.ndarray | None) -> np.ndarray:
-    values = mask[start:stop].reshape(stop - start, mask.shape[1])
-    keep = values == 1
-    if (wrong := (~keep & (values != 0)).any(axis=1)).any():
-        raise InputError(
-            f"{mask.where}: row {start + wrong.argmax()} holds other values than 1 for a token and 0 for padding."
-        )
-    if lengths is not None and (wrong := keep.sum(axis=1) != lengths).any():
-        raise InputError(
-            f"{mask.where}: row {start + wrong.argmax()} disagrees with the lengths; "
-            "give --mask none or --lengths none."
-        )
-    return keep
-
-
-def _ids(array: Stored | None, count: int) -> list[str] | None:
-    if array is None:
-        return None
-    values = _whole_numbers(array) if array.is_float else _column(array)
-    if len(values) != count:
-        raise InputError(f"{array.where}: has {len(values):,} ids for {count:,} items.")
-    try:
-        return [value.decode() if isinstance(value, bytes) else str(value) for value in values.tolist()]
-    except UnicodeDecodeError as error:
-        raise InputError(f"{array.where}: the id {error.object!r} is not UTF-8 text.") from error
-
-
-def _read_list(path: Path, role: str) -> np.ndarray:
-    """Ids, lengths or offsets from a JSON list, as ColBERT's doclens, or from text with one on each line."""
-    if path.suffix.lower() == ".json":
-        values = read_json(path)
-        if not isinstance(values, list) or not all(type(value) in (int, float, str) for value in values):
-            raise InputError(f"{path}: must hold one JSON list of {role}.")
-        return np.array(values, str if role == "ids" else None)
-    if role == "ids" and path.suffix.lower() != ".csv":
-        rows = [(number, [line.strip()]) for number, line in lines(path) if line.strip()]
-    else:
-        rows = read_rows(path)
-    if rows and layouts.names_role(rows[0][1][0], role):
-        rows = rows[1:]
-    numbers: list[str | float] = []
-    for number, cells in rows:
-        if len(cells) > 1 and len(rows) > 1:
-            raise InputError(
-                f"{path}, line {number}: has {len(cells)} columns; give only the {role}, one on each line."
-            )
-        try:
-            numbers += cells if role == "ids" else list(map(float, cells))
-        except ValueError:
-            raise InputError(f"{path}, line {number}: {' '.join(cells)[:40]!r} is not a number.") from None
-    return np.array(numbers)
+def _may_mark_padding(array: Stored, count: int, longest: int) -> bool:
+    """Whether it has the shape of a mask, or of lengths or offsets and their kind of values."""
+    if array.shape in ((count, longest), (count, longest, 1)):
+        return True
+    if array.shape not in ((count,), (count, 1), (count + 1,)) or array.is_ragged:
+        return False
+    return array.dtype.kind in "iu" or (array.is_float and bool((array[:] == np.round(array[:])).all()))

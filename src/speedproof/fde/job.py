@@ -44,6 +44,8 @@ def config_for(collection: Collection, options: Mapping[str, Any], memory_bytes:
 
 def check_options(options: Mapping[str, Any]) -> FixedDimensionalEncodingConfig:
     """The config as far as it is known before the data is read."""
+    if isinstance(options.get("center"), str):
+        raise InputError(f"center is the text {options['center']!r}; give true or false without quotes, or a vector.")
     center = None if isinstance(options.get("center"), bool) else options.get("center")
     dimension = len(center) if isinstance(center, list | tuple) else 1
     return from_options({"dimension": dimension, **options, "center": center})
@@ -113,6 +115,7 @@ def encode_file(
 
     with ExitStack() as stack:
         if beir.is_text(source):
+            source = beir.require_texts(source, side)
             if choices:
                 raise InputError(f"--{next(iter(choices))} has no effect on text.")
             collection = text_collection(source, side, model or DEFAULT_MODEL, backend)

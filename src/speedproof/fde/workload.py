@@ -1,8 +1,9 @@
 """FDE as a workload of the workflow."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +15,11 @@ from speedproof.fde import quality, synthetic
 from speedproof.fde.api import encode_batch
 from speedproof.fde.batches import Batch, Budget, has_bad_value, offsets_of
 from speedproof.fde.colbert import DEFAULT_MODEL
+from speedproof.fde.columns import MAX_ITEMS
 from speedproof.fde.config import FIELDS, MAX_TOKENS, FixedDimensionalEncodingConfig, Settings, to_json, whole
-from speedproof.fde.dataset import FILES, Dataset, open_dataset
+from speedproof.fde.dataset import ARRAYS, FILES, Dataset, open_dataset
 from speedproof.fde.encode import DEFAULT_MEMORY_BYTES, refusal
-from speedproof.fde.io import MAX_ITEMS, Collection
+from speedproof.fde.io import ROLES, Collection
 from speedproof.fde.job import check_options, config_for
 from speedproof.files.progress import progress
 from speedproof.harness.contract import Data, Tolerance, Workload
@@ -55,10 +57,11 @@ class Fde(Workload):
     tolerances = {"documents": Tolerance(atol=1e-5), "queries": Tolerance(atol=1e-5)}
 
     def check_case(self, case: Data) -> None:
-        known = ["input", "model", *_GENERATED, *FIELDS]
+        known = ["input", "arrays", "model", *_GENERATED, *FIELDS]
         for key in case:
             if key not in known:
-                raise InputError(unknown("key", key, known))
+                raise InputError(f"{key} goes under arrays." if key in ARRAYS else unknown("key", key, known))
+        _arrays(case)
         check_options(_options(case))
         if "input" in case:
             _files(case)
@@ -66,9 +69,10 @@ class Fde(Workload):
             _sizes(case)
 
     def prepare(self, case: Data, rng: np.random.Generator) -> Iterator[Data]:
-        with ExitStack() as stack:
+        with _flags_as_keys(), ExitStack() as stack:
             if "input" in case:
-                dataset = open_dataset(_files(case), case.get("model", DEFAULT_MODEL), case.get("dimension"), stack)
+                model = case.get("model", DEFAULT_MODEL)
+                dataset = open_dataset(_files(case), _arrays(case), model, case.get("dimension"), stack)
             else:
                 dataset = Dataset(*synthetic.generate(rng, **_sizes(case), dimension=case.get("dimension", 128)))
             shared: dict[str, Any] = {}
@@ -116,13 +120,44 @@ def _files(case: Data) -> Mapping[str, str]:
     files = case["input"] if isinstance(case["input"], Mapping) else {"documents": case["input"]}
     for key in files:
         if key not in FILES:
-            raise InputError(f"input: {unknown('key', key, FILES)}")
+            cause = f"{key} goes under arrays, beside input." if key in ARRAYS else unknown("key", key, FILES)
+            raise InputError(f"input: {cause}")
     if "documents" not in files or not all(isinstance(path, str) for path in files.values()):
         raise InputError("input must name one file, or have the keys documents and, optionally, queries and qrels.")
     for key in _GENERATED:
         if key in case:
             raise InputError(f"{key} sizes a generated case, so it can't stand beside input; files go under input.")
     return files
+
+
+def _arrays(case: Data) -> dict[str, str]:
+    arrays = case.get("arrays", {})
+    if not isinstance(arrays, Mapping) or (arrays and "input" not in case):
+        raise InputError("arrays names arrays of the input, as in {input: a.npz, arrays: {vectors: reps, mask: none}}.")
+    for key, name in arrays.items():
+        if key not in ARRAYS:
+            raise InputError(f"arrays: {unknown('key', key, ARRAYS)}")
+        if not isinstance(name, str):
+            raise InputError(f"arrays: {key} is {name!r}; give an array's name as text, or none.")
+        if key in _files(case):
+            raise InputError(f"{key} stands under both input and arrays; keep one.")
+    return dict(arrays)
+
+
+@contextmanager
+def _flags_as_keys() -> Iterator[None]:
+    """The readers advise the command's flags, which a case doesn't have."""
+    try:
+        yield
+    except InputError as error:
+        flags = re.findall(rf" --({'|'.join(ROLES)}|dimension)\b", str(error))
+        if not flags:
+            raise
+        role = flags[0]
+        key = "`dimension: X`"
+        if role != "dimension":
+            key = f"`arrays: {{{role}: X}}`, or `query_{role}` there for the queries; a file goes under `input`"
+        raise InputError(f"{error} In a case, --{role} X is {key}.") from error
 
 
 def _sizes(case: Data) -> dict[str, int]:
