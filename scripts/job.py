@@ -1,8 +1,10 @@
 import json
+import signal
 from pathlib import Path
 
 from speedproof.harness import jobs
 
+signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C needs no traceback.
 job = jobs.Job(**json.loads(snakemake.params.job))
 # `gpu` is not among the params, so that results made on a GPU stay when it changes to `require`.
 status = jobs.execute(

@@ -127,6 +127,18 @@ def test_a_race_between_blocks_is_caught_unless_atomic(device):
         device.launch(kernel("count"), 5, 1, total, False)
 
 
+def test_what_only_a_gpus_compiler_or_driver_would_refuse_is_caught(device):
+    bounded = Kernel('constexpr int N = 32; extern "C" __global__ void __launch_bounds__(2 * N, 4) f() {}', "f")
+    device.launch(bounded, 1, (8, 8))
+    with pytest.raises(KernelError, match="__launch_bounds__ is 64"):
+        device.launch(bounded, 1, 65)
+    with pytest.raises(KernelError, match=r"drop '#include <math.h>'"):
+        Kernel('#include <math.h>\nextern "C" __global__ void f() {}', "f")
+    pytest.importorskip("cuda.bindings.nvrtc")
+    with pytest.raises(KernelError, match="host function"):
+        device.launch(Kernel('void g() {} extern "C" __global__ void f() { g(); }', "f"), 1, 1)
+
+
 def test_overflow_and_misalignment_are_caught(device):
     with pytest.raises(KernelError, match="overflows on line 20"):
         device.launch(kernel("multiply"), 1, 1, 2**16, 2**15, device.zeros(1, np.int64))
@@ -221,7 +233,7 @@ def test_transfers_are_counted_between_checkpoints(device, capsys):
 
 
 def test_a_compile_error_names_its_line(device):
-    with pytest.raises(KernelError, match=r"broken.cu:3"):
+    with pytest.raises(KernelError, match=r"broken.cu[:(]3"):
         device.launch(Kernel('/* one\ntwo */\nextern "C" __global__ void broken() { nothing(); }', "broken"), 1, 1)
     with pytest.raises(KernelError, match="did you mean 'reverse'"):
         kernel("revers")

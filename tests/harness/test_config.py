@@ -44,6 +44,8 @@ def test_the_defaults_pass_the_schema_and_cover_it():
         ("workloads: {fde: {cases: {a: {inptu: x}}}}", "did you mean 'input'"),
         ("workloads: {fde: {cases: {a: {input: gone.npz}}}}", "gone.npz: no such file"),
         ("workloads: {fde: {cases: {tiny: {num_simhash_projections: 40}}}}", "case tiny: .*output size"),
+        ("workdir: nowhere", "nowhere is not a folder"),
+        ("timing: {budget_seconds: .nan}", "'nan' is not a number"),
         ("seed: 1.5", "seed: 1.5 is not a whole number"),
         ("seed: 1\nseed: 2", "line 2: 'seed' is given twice"),
         ("timing:\n\tmin_repeats: 1", "line 2: .*tabs"),
@@ -102,6 +104,7 @@ def test_a_change_reaches_just_the_jobs_that_depend_on_it(plan, tmp_path):
     [
         ('name = "smooth"', "name = smooth", "w.py, line 9: NameError"),
         ("def cpu(self, data):", "def cpu(self, data)", "w.py, line 19: SyntaxError"),
+        ("def cpu", "def gpu", "the method cuda"),
         ('name = "smooth"', "", "needs a name"),
         ("def reference", "def referense", "did you mean 'reference'"),
         ("tolerances =", "tolerance =", "did you mean 'tolerances'"),

@@ -67,6 +67,13 @@ def test_a_tolerance_that_zeros_would_pass_is_reported_and_cut(compare, factor, 
     assert "zeros would pass" in found.warning
 
 
+@pytest.mark.parametrize(
+    ("true", "warning"), [([1, *[1e-7] * 19], "19 of its 20"), ([np.inf], "no finite value"), ([], "no finite value")]
+)
+def test_a_comparison_that_proves_little_says_so(compare, true, warning):
+    assert warning in compare(true, true, atol=1e-5).warning
+
+
 @given(arrays.array_shapes(min_dims=1, max_dims=3, max_side=5), st.integers(0, 1000), st.floats(0, 0.03))
 def test_blockwise_comparison_is_the_formula(compare, shape, seed, noise):
     rng = np.random.default_rng(seed)

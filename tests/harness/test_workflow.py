@@ -3,8 +3,12 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from speedproof.harness import workflow
@@ -41,11 +45,11 @@ def test_each_way_of_going_wrong_is_reported_and_only_failures_are_retried(tmp_p
         ("missing", "cpu"): ("ok", False, "output 'z' is missing"),
         ("<b>quick</b> | $x$", "cpu"): ("ok", False, "where the reference has"),
         ("goes_bad", "cpu"): ("ok", False, "in a call after the first"),
-        ("remembers", "cpu"): ("ok", False, "in a call after the first"),
+        ("remembers", "cpu"): ("ok", False, "keeps the array that it returned as 'y'"),
         ("fails_check", "reference"): ("ok", False, "the check 'positive' failed"),
         ("crashes", "cpu"): ("failed", None, "SIGABRT"),
         ("crashes", "reference"): ("ok", True, ""),
-        ("raises", "reference"): ("failed", None, "troubled.py, line 83: KeyError"),
+        ("raises", "reference"): ("failed", None, "troubled.py, line 89: KeyError"),
     }.items():
         row = rows[workload, "one", backend]
         assert (row["status"], row["valid"], message in row["message"]) == (status, valid, True), row
@@ -103,6 +107,50 @@ def test_a_users_workload_runs_and_reruns_only_what_changed(examples):
     imported.write_text(imported.read_text().replace("x[2:]) / 3", "x[2:]) / 4"))
     assert run(gpu="off", scale="smoke").returncode == 1
     assert rows_of(examples / "out")[1]["smooth_cuda", "small", "cpu"]["valid"] is False
+
+
+def test_slips_are_noted_and_code_outside_the_files_folder_is_tracked(examples):
+    helper = examples.parent / "lib" / "factor.py"
+    helper.parent.mkdir()
+    helper.write_text("FACTOR = 1\n")
+    source = examples / "smooth.py"
+    pooled = """
+import multiprocessing, sys
+sys.path.insert(0, sys.path[0] + "/../lib")
+from factor import FACTOR
+def scaled(y):
+    return y * FACTOR
+def cpu(self, data):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return {"y": pool.apply_async(scaled, [self.reference(data)["y"]]).get(60)}
+Smooth.cpu = cpu
+"""
+    source.write_text(source.read_text() + pooled)
+    config = {"scale": "smoke", "workloads": {"smooth": {"cases": {"small": {"size": 5}}, "tolerances": {"docs": {}}}}}
+    done = command(examples, "run", "smooth.py", config=config)
+    assert done.returncode == 0, done.stdout
+    assert "the config sets 'size', which prepare doesn't read" in done.stdout
+    assert "unknown output 'docs'" in done.stdout
+
+    helper.write_text("FACTOR = 1.5\n")
+    done = python(
+        "-m", "speedproof", "run", "smooth.py", "--config", "my.yaml", "--", "--config", "gpu=off", cwd=examples
+    )
+    assert (done.returncode, done.stdout.count("Not passed: 1 invalid.")) == (1, 1)
+
+
+def test_ending_the_command_ends_its_jobs(examples):
+    source = examples / "smooth.py"
+    stall = "import os, time\nSmooth.prepare = lambda *_: (os.mkdir(f'pid-{os.getpid()}'), time.sleep(600))\n"
+    source.write_text(source.read_text() + stall)
+    run = subprocess.Popen([sys.executable, "-m", "speedproof", "run", "smooth.py"], cwd=examples)
+    while not (started := list(examples.glob("pid-*"))):
+        assert run.poll() is None
+        time.sleep(0.1)
+    job = psutil.Process(int(started[0].name[4:]))
+    run.terminate()
+    assert run.wait(60) == 143
+    assert not job.is_running() or job.status() == psutil.STATUS_ZOMBIE
 
 
 def test_plain_snakemake_runs_real_embeddings(tmp_path):

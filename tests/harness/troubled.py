@@ -3,9 +3,12 @@
 import os
 from pathlib import Path
 
+import numpy as np
+
 from speedproof import Tolerance, Workload
 
 REMEMBERED = {}
+GRID = np.arange(100.0)
 
 
 class Base(Workload):
@@ -22,9 +25,12 @@ class Base(Workload):
 class InPlace(Base):
     name = "in_place"
 
+    def reference(self, data):
+        return {"y": data["x"] * 2, "grid": GRID}
+
     def cpu(self, data):
         data["x"] *= 2
-        yield {"y": data["x"][:60]}
+        yield {"y": data["x"][:60], "grid": GRID}
         yield {"y": data["x"][60:]}
 
 
@@ -57,7 +63,7 @@ class Remembers(Base):
     name = "remembers"
 
     def cpu(self, data):
-        return REMEMBERED.setdefault(data["x"].tobytes(), {"y": data["x"] * 2})
+        return {"y": REMEMBERED.setdefault(data["x"].tobytes(), data["x"] * 2), "fresh": np.ones(500)}
 
 
 class FailsCheck(Base):

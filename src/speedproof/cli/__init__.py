@@ -44,7 +44,9 @@ def _set_up_process() -> None:
         f"warning: {message}\n" if issubclass(category, SpeedproofWarning) else plain(message, category, *place, **more)
     )
     # As an exception, so that half-written files are removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
 
 
 def main() -> None:

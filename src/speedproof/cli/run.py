@@ -56,7 +56,8 @@ def run(
     status, plan = run_snakemake(
         configuration.load(config, _flags(workloads, scale, outdir)), context.meta["passed_on"]
     )
-    print_outcome(plan)
+    if plan:
+        print_outcome(plan)
     raise typer.Exit(status)
 
 

@@ -75,6 +75,8 @@ def resolve(backend: str) -> str:
     source = "backend"
     if backend == "auto":
         source, backend = ("SPEEDPROOF_BACKEND", os.environ.get("SPEEDPROOF_BACKEND", "").strip().lower() or "auto")
+    if backend == "gpu":
+        raise InputError(f"unknown {source} 'gpu'; did you mean 'cuda'?")
     if backend not in BACKENDS:
         raise InputError(unknown(source, backend, BACKENDS))
     return backend

@@ -31,8 +31,12 @@ _TYPES = {
     "double2": "complex128",
 }
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_BOUNDS = re.compile(r"__launch_bounds__\s*\((?:[^()]|\([^()]*\))*\)")
+_BOUNDS = re.compile(r"__launch_bounds__\s*\(((?:[^()]|\([^()]*\))*)\)")
+_INCLUDE = re.compile(r"^[ \t]*#[ \t]*include.*", re.MULTILINE)
 _SIGNATURE = re.compile(r'(extern\s+"C"\s+)?__global__\s+void\s+(\w+)\s*\(([^)]*)\)')
+
+files_read: set[Path] = set()
+"""Every file that a kernel of this process came from."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,12 @@ def signatures(source: str) -> dict[str, tuple[Parameter, ...]]:
     return found
 
 
+def launch_bounds(source: str) -> dict[str, str]:
+    """The arguments of `__launch_bounds__`, as C text, for each kernel that has it."""
+    found = re.findall(_BOUNDS.pattern + r"\s*(?:__global__\s+)?(?:void\s+)?(\w+)\s*\(", without_comments(source))
+    return {name: bounds for bounds, name in found}
+
+
 def _parameter(kernel: str, text: str) -> Parameter:
     words = [word for word in re.findall(r"\w+", text) if word not in ("const", "__restrict__", "__restrict")]
     c_type = " ".join(words[:-1])
@@ -85,6 +95,10 @@ class Kernel:
         self.file_name = source.name if isinstance(source, Path) else f"{name}.cu"
         self.source = source.read_text(encoding="utf-8-sig") if isinstance(source, Path) else source
         self.name = name
+        if isinstance(source, Path):
+            files_read.add(source.absolute())
+        if include := _INCLUDE.search(without_comments(self.source)):
+            raise KernelError(f"{self.file_name}: drop {include[0].strip()!r}; a GPU's compiler finds no headers.")
         kernels = signatures(self.source)
         if name not in kernels:
             raise KernelError(f"{self.file_name}: {unknown('kernel', name, kernels)}")

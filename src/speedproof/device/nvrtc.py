@@ -73,6 +73,15 @@ def usage(kernel: Kernel, architecture: int) -> dict[str, Usage]:
     return found
 
 
+def check(kernel: Kernel) -> None:
+    """Raise `KernelError` if NVRTC is installed, and refuses the source."""
+    try:
+        newest = max(architectures())
+    except (ImportError, RuntimeError, OSError):
+        return
+    _compile(kernel, f"compute_{newest}")
+
+
 def binary(kernel: Kernel, architecture: int) -> Path:
     """A cached file for the driver to load. A card newer than NVRTC gets PTX, which its driver compiles."""
     older = [known for known in architectures() if known <= architecture]

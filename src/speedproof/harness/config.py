@@ -1,6 +1,7 @@
 """The workflow's config: its defaults, a user's changes, and the check against the schema."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,8 @@ def _as_meant(value: Any, schema: Mapping[str, Any]) -> Any:
     if isinstance(value, str) and ("integer" in kinds or "number" in kinds):
         # Snakemake leaves the values of a nested `--config` as text.
         return json.loads(value) if value.replace(".", "", 1).isdecimal() and value[0] != "." else value
+    if isinstance(value, float) and "number" in kinds and not math.isfinite(value):
+        return str(value)  # NaN passes every bound of a schema.
     if isinstance(value, float) and "integer" in kinds and value.is_integer():
         return int(value)
     return value if value is None or isinstance(value, bool | int | float | str) else str(value)
@@ -126,6 +129,8 @@ def load(file: Path | None, flags: Mapping[str, Any]) -> Config:
     """The defaults, under a user's file, under the command's flags. Only a file needs jsonschema."""
     config = defaults()
     if file is not None:
+        if "=" in file.name and not file.exists():
+            raise InputError(f"--config takes a YAML file. To set {file}, end the command with: -- --config {file}")
         config = merged(config, checked(read_yaml(file), str(file), [file.parent, Path()]))
     config = merged(config, flags)
     if config["scale"] not in SCALES:

@@ -17,6 +17,7 @@ from speedproof.device.threads import THREAD_VARIABLES, available_cores
 from speedproof.errors import InputError
 from speedproof.files.atomic import write_json
 from speedproof.files.text import read_versioned_json
+from speedproof.harness.provenance import hash_file
 
 FORMAT_VERSION = 1
 Status = dict[str, Any]
@@ -69,6 +70,9 @@ def is_current(folder: Path, job: Job, *, require_gpu: bool) -> bool:
         and status["status"] != "failed"
         and not (require_gpu and job.step == "gpu" and (status["status"], status.get("backend")) != ("ok", "cuda"))
         and not (status.get("needs_compiler") and find_compiler())
+        and all(
+            Path(file).is_file() and hash_file(Path(file)) == was for file, was in status.get("sources", {}).items()
+        )
         and all(
             (folder / name).is_file() and (folder / name).stat().st_size == size
             for name, size in status.get("files", {}).items()

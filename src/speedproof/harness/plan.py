@@ -59,6 +59,8 @@ class Plan:
         self.require_gpu = config["gpu"] == "require"
         self.cases: dict[Path, Case] = {}
         self._workdir = Path(config["workdir"] or ".").absolute()
+        if not self._workdir.is_dir():
+            raise InputError(f"config: workdir: {self._workdir} is not a folder.")
         if config["timing"]["min_repeats"] > config["timing"]["max_repeats"]:
             raise InputError("config: timing.min_repeats is more than timing.max_repeats.")
 
@@ -132,6 +134,7 @@ class Plan:
         framework = provenance.hash_parts("harness", "device", "files")
         add("prepare", {"changes": dict(changes), "seed": self.config["seed"]}, [stamps, framework])
         has_gpu_path, gpu_is_on = defines(workload, "cuda"), self.config["gpu"] != "off"
+        added = [name for name in tolerances if name not in workload.tolerances]
         threaded = {"timing": self.config["timing"], "threads": self.config["threads"]}
         for step, options, wanted in (
             ("reference", {"timing": self.config["timing"]}, True),
@@ -140,7 +143,11 @@ class Plan:
         ):
             if wanted:
                 add(step, options, made["prepare"].key)
-                add(f"{step}.verdict", {"tolerances": tolerances}, [made["reference"].key, made[step].key])
+                add(
+                    f"{step}.verdict",
+                    {"tolerances": tolerances, "added": added},
+                    [made["reference"].key, made[step].key],
+                )
         self.cases[self.outdir / slug(workload.name) / slug(name)] = Case(
             workload.name, name, list(map(os.fspath, files)), made, has_gpu_path and not gpu_is_on
         )

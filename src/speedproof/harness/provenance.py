@@ -6,6 +6,7 @@ import hashlib
 import os
 import platform
 import sys
+import sysconfig
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import speedproof
+from speedproof.device import kernel
 from speedproof.device.threads import available_cores
 from speedproof.harness import registry
 
@@ -76,6 +78,21 @@ def hash_source(source: str, name: str) -> str:
     module = sys.modules[registry.load(source)[name].__module__]
     file = Path(str(module.__file__))
     return _hash_files(_sources_in(file.parent) if module.__package__ else _local_sources(file))
+
+
+def sources_used() -> dict[str, str]:
+    """The hash of each module and kernel file that this process took from outside its installed packages."""
+    installed = [_ROOT, *map(Path, map(sysconfig.get_paths().__getitem__, ("stdlib", "purelib", "platlib")))]
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    paths = {Path(file) for file in files if isinstance(file, str)} | kernel.files_read
+    return {
+        str(path): hash_file(path)
+        for path in paths
+        if path.is_absolute()
+        and "site-packages" not in path.parts
+        and not any(map(path.is_relative_to, installed))
+        and path.is_file()
+    }
 
 
 def _processor() -> str:

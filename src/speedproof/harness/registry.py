@@ -51,9 +51,18 @@ def load(source: str) -> dict[str, type[Workload]]:
     return found
 
 
+def _module_name(path: Path) -> str:
+    """The file's own name where that is free, since a spawned process can import it by no other."""
+    if path.stem.isidentifier() and path.stem not in sys.modules:
+        taken = importlib.util.find_spec(path.stem)
+        if taken is None or taken.origin in (None, str(path)):  # No origin: a mere folder of that name.
+            return path.stem
+    return f"speedproof_workload_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+
+
 def _from_file(path: Path) -> list[type[Workload]]:
     require_file(path)
-    name = f"speedproof_workload_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    name = _module_name(path)
     spec = importlib.util.spec_from_loader(name, None, origin=str(path))
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
@@ -82,6 +91,8 @@ def _check(workload: type[Workload], where: str) -> None:
         match = nearest(name, known, cutoff=0.85)
         if match and name not in known and not name.startswith("_") and match not in vars(workload):
             raise InputError(f"{where} has {name!r}; did you mean {match!r}?")
+    if hasattr(workload, "gpu") and not defines(workload, "cuda"):
+        raise InputError(f"{where} has 'gpu'; the GPU path is the method cuda(self, data, device).")
     if not isinstance(getattr(workload, "name", None), str) or not workload.name:
         raise InputError(f'{where} needs a name, such as name = "smooth".')
     cases = getattr(workload, "cases", None)

@@ -7,6 +7,7 @@ import sys
 import traceback
 import warnings
 import zlib
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ import numpy as np
 
 from speedproof.device import Device, counters, emulator, get_device, probe, reset_counters
 from speedproof.device.threads import thread_count
-from speedproof.errors import InputError, SpeedproofWarning, one_line
+from speedproof.errors import InputError, SpeedproofWarning, one_line, unknown
 from speedproof.harness import provenance, registry, store, timing, validation
 from speedproof.harness.contract import Data, Tolerance, Workload, defines
 from speedproof.harness.jobs import Job, Status, read_status, write_status
@@ -33,6 +34,28 @@ def _sizes(folder: Path, names: list[str]) -> dict[str, int]:
     return {name: (folder / name).stat().st_size for name in names}
 
 
+class _WatchedCase(dict[str, Any]):
+    """A case that knows which of its keys were read."""
+
+    def __init__(self, values: Data) -> None:
+        super().__init__(values)
+        self.read: set[str] = set()
+
+    def __getitem__(self, key: str) -> Any:
+        self.read.add(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.read.add(key)
+        return super().get(key, default)
+
+    def __iter__(self) -> Iterator[str]:  # With this, `**case` goes through `__getitem__`.
+        return super().__iter__()
+
+    def items(self) -> Any:
+        return {key: self[key] for key in self}.items()
+
+
 def prepare(job: Job, folder: Path, workload: type[Workload]) -> Status:
     case = {**workload.cases.get(job.case, {}), **job.options["changes"]}
     files = list(input_files(case["input"])) if case.get("input") is not None else []
@@ -44,9 +67,12 @@ def prepare(job: Job, folder: Path, workload: type[Workload]) -> Status:
     }
     parameters = {str(key): _brief(value) for key, value in case.items() if key != "input"}
     rng = np.random.default_rng([job.options["seed"], zlib.crc32(job.case.encode())])
-    result = workload().prepare(case, rng)
+    watched = _WatchedCase(case)
+    result = workload().prepare(watched, rng)
     blocks = result if hasattr(result, "__next__") else [result]
     made_from["data_hash"] = store.write(folder / "prepare.h5", map(store.as_arrays, blocks), made_from)
+    for key in sorted(job.options["changes"].keys() - watched.read) if not defines(workload, "check_case") else ():
+        warnings.warn(f"the config sets {key!r}, which prepare doesn't read", SpeedproofWarning, stacklevel=1)
     return {"status": "ok", "parameters": parameters, "provenance": made_from, "files": _sizes(folder, ["prepare.h5"])}
 
 
@@ -66,6 +92,7 @@ class _Runner:
         # Checked calls share an instance, so that state which goes bad shows. Timed calls each get a new one.
         self._instance = workload()
         self._outputs: dict[str, str] = {}
+        self._spoiler = timing.Spoiler(workload)
 
     def check(self, method: str, device: Device | None = None) -> float:
         """Make a call whose outputs are validated. One that repeats an earlier call's isn't stored twice."""
@@ -82,7 +109,7 @@ class _Runner:
 
         def series(method: str, threads: int) -> timing.Series:
             own = device if method == "cuda" else None
-            return timing.Series(lambda: Call(self._workload(), method, self._data, own), threads)
+            return timing.Series(lambda: Call(self._workload(), method, self._data, own), threads, self._spoiler)
 
         every = [series(*path) for path in paths]
         timing.measure(every, self._schedule)
@@ -103,6 +130,7 @@ class _Runner:
             "backend": backend,
             "files": files,
             "counters": counted,
+            "overwritten": sorted(self._spoiler.names),
             "provenance": self._made_from,
             **more,
         }
@@ -168,24 +196,42 @@ def _emulate(job: Job, folder: Path, workload: type[Workload], prepared: Status,
     )
 
 
+def _as_checks(found: Any) -> dict[str, float | bool]:
+    if not isinstance(found, Mapping):
+        raise InputError(f'check returned {type(found).__name__}; return a dict, such as {{"sorted": True}}.')
+    checks = {str(key): np.asarray(value) for key, value in found.items()}
+    for key, value in checks.items():
+        if value.size != 1 or value.dtype.kind not in "biuf":
+            raise InputError(f"the check {key!r} must be one number, or True or False.")
+    return {key: value.item() if value.dtype.kind == "b" else float(value.item()) for key, value in checks.items()}
+
+
 def validate(job: Job, folder: Path, workload: type[Workload]) -> Status:
     step = job.step.removesuffix(".verdict")
     status = read_status(folder, step)
     if status["status"] != "ok" or read_status(folder, "reference")["status"] != "ok":
         return _skipped("" if status["status"] != "ok" else "not validated, because the reference failed")
     tolerances = {name: Tolerance(**values) for name, values in job.options["tolerances"].items()}
+    with store.datasets(folder / "reference.h5") as outputs:
+        for name in job.options["added"] if step == "reference" else ():
+            if name not in outputs:
+                warnings.warn(f"the config's tolerances: {unknown('output', name, outputs)}", SpeedproofWarning, 1)
     verdicts: list[Status] = []
     for name in status["files"]:
         comparisons = validation.compare(folder / "reference.h5", folder / name, tolerances)
         problems = [item.problem for item in comparisons if item.problem]
         checks: dict[str, Any] = {}
         if defines(workload, "check") and not problems:
-            found = workload().check(store.read(folder / "prepare.h5"), store.read(folder / name))
-            checks = {str(key): bool(v) if isinstance(v, bool | np.bool_) else float(v) for key, v in found.items()}
+            checks = _as_checks(workload().check(store.read(folder / "prepare.h5"), store.read(folder / name)))
             failed = [key for key, value in checks.items() if value is False or not math.isfinite(value)]
             problems += [f"the check {key!r} failed" for key in failed]
             checks.update(dict.fromkeys(failed, False))
         later = "in a call after the first, " if problems and name != f"{step}.h5" else ""
+        if later and status["overwritten"]:
+            problems.append(
+                f"the path keeps the array that it returned as {status['overwritten'][0]!r}, so the harness overwrote "
+                "it between calls: compute it anew, or return a copy of a constant"
+            )
         verdicts.append(
             {
                 "status": "ok",
@@ -226,7 +272,7 @@ def main() -> None:
             traceback.print_exc()
         status = {"status": "failed", "message": registry.describe_error(error, job.source)}
         print(status["message"], file=sys.stderr)
-    write_status(folder, job, {**status, "warnings": list(notes)[:10]})
+    write_status(folder, job, {**status, "warnings": list(notes)[:10], "sources": provenance.sources_used()})
 
 
 if __name__ == "__main__":

@@ -25,7 +25,8 @@ def median(timing: Mapping[str, Any]) -> float:
 def _row(case: Mapping[str, Any], backend: str, status: Status, verdict: Status) -> Row:
     timings = status.get("timings", [])
     messages = [status.get("message"), verdict.get("message")]
-    warnings = [*status.get("warnings", ()), *(item["warning"] for item in verdict.get("comparisons", ()))]
+    warnings = [*status.get("warnings", ()), *verdict.get("warnings", ())]
+    warnings += [item["warning"] for item in verdict.get("comparisons", ())]
     if status.get("used_device") is False:
         warnings.append("its cuda method launched nothing on the device, so it gets no hardware speed-up")
     return {
@@ -88,6 +89,7 @@ def summarize(outline_json: str, outdir: Path) -> Summary:
             for step, backend in _PATHS.items()
             if step in statuses
         }
+        rows["reference"]["warnings"][:0] = prepared.get("warnings", ())
         runs += rows.values()
         cases.append(
             {

@@ -1,9 +1,10 @@
 """Timing one path of a workload, so that the clock sees all of its work and none of the harness's."""
 
 import os
+import sys
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -99,16 +100,18 @@ class Series:
 
     make_call: Callable[[], Call]
     threads: int
+    spoiler: "Spoiler | None" = None
     samples: list[float] = field(default_factory=list)
     elapsed: float = 0.0
 
     def add_sample(self) -> None:
         started = time.monotonic()
         call = self.make_call()
-        outputs = [reference for block in call for reference in _watch(block)]
+        outputs = [(name, weakref.ref(array)) for block in call for name, array in block.items() if array.ndim]
         self.samples.append(call.seconds)
         del call
-        _spoil_if_kept(outputs)
+        if self.spoiler:
+            self.spoiler.spoil(outputs)
         self.elapsed += time.monotonic() - started
 
 
@@ -124,18 +127,24 @@ def measure(every: list[Series], schedule: Schedule) -> None:
                     series.add_sample()
 
 
-def _watch(block: Mapping[str, np.ndarray]) -> Iterator[weakref.ref[np.ndarray]]:
-    for array in block.values():
-        if array.ndim:
-            yield weakref.ref(array)
-
-
-def _spoil_if_kept(outputs: list[weakref.ref[np.ndarray]]) -> None:
-    """Overwrite outputs that the workload still holds, all of them.
+class Spoiler:
+    """Overwrites the outputs that a workload still holds after a call.
 
     A reused buffer is filled again by the next call. A remembered result is not, and so fails validation.
+    An array of the workload's module or class is a constant, and is spared, until a call changes it.
     """
-    kept = [array for reference in outputs if (array := reference()) is not None]
-    for array in kept if len(kept) == len(outputs) else ():
-        if array.flags.writeable and array.dtype.kind != "U":
-            array[...] = np.nan if array.dtype.kind in "fc" else 1
+
+    def __init__(self, workload: type[Workload]) -> None:
+        owners = [owner for kind in workload.__mro__ for owner in (kind, sys.modules.get(kind.__module__)) if owner]
+        arrays = [value for owner in owners for value in vars(owner).values() if isinstance(value, np.ndarray)]
+        self._constants = [(array, hash(array.tobytes())) for array in arrays if array.flags.writeable]
+        self.names: set[str] = set()
+
+    def spoil(self, outputs: list[tuple[str, weakref.ref[np.ndarray]]]) -> None:
+        for name, reference in outputs:
+            array = reference()
+            if array is None or not array.flags.writeable or array.dtype.kind == "U":
+                continue
+            if not any(np.may_share_memory(array, own) and hash(own.tobytes()) == was for own, was in self._constants):
+                array[...] = np.nan if array.dtype.kind in "fc" else 1
+                self.names.add(name)

@@ -14,6 +14,7 @@ from speedproof.harness.contract import Tolerance
 
 # What a tolerance is cut to, as a part of the peak, when it would let half of the true output pass.
 _FALLBACK_OF_PEAK = 0.01
+_MOST_UNCHECKED = 0.8
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ def _compare(name: str, expected: h5py.Dataset, actual: h5py.Dataset | None, tol
 
     peaks = _row_peaks(expected) if tolerance.of_peak else None
     max_error = used = peak = 0.0
-    worst, half_passes, zeros_pass = "", True, True
+    worst, half_passes = "", True
+    finite = nonzero = unchecked = 0
     for index in store.slabs(expected.shape):
         want, got = store.part(expected, index), store.part(actual, index)
         for values, whose in ((want, " in the reference"), (got, "")):
@@ -80,13 +82,14 @@ def _compare(name: str, expected: h5py.Dataset, actual: h5py.Dataset | None, tol
             worst = f"is {got[at]:.9g} at {_place(index, share)}, where the reference has {want[at]:.9g}"
         max_error, peak = max(max_error, float(error.max())), max(peak, float(size.max()))
         half_passes = half_passes and bool(np.all(size <= 2 * allowed))
-        zeros_pass = zeros_pass and bool(np.all(size <= allowed))
+        finite, nonzero = finite + int(np.count_nonzero(np.isfinite(want))), nonzero + int(np.count_nonzero(size))
+        unchecked += int(np.count_nonzero((size > 0) & (size <= allowed)))
 
     problem = f"output {name!r} {worst} (tolerance: {tolerance})" if used > 1 else None
     warning, applied = None, str(tolerance)
     if peak > 0 and half_passes:
         applied += f", cut to {_FALLBACK_OF_PEAK * peak:.2g}"
-        wrong = "zeros" if zeros_pass else "half the true values"
+        wrong = "zeros" if unchecked == nonzero else "half the true values"
         warning = (
             f"the tolerance of {name!r} ({tolerance}) is too loose: {wrong} "
             f"would pass, as the output's peak is {peak:.3g}. It was cut to {_FALLBACK_OF_PEAK:.0%} of that peak"
@@ -94,6 +97,13 @@ def _compare(name: str, expected: h5py.Dataset, actual: h5py.Dataset | None, tol
         used = max(used, max_error / peak / _FALLBACK_OF_PEAK)
         if used > 1:
             problem = problem or f"output {name!r} errs by {max_error:.3g}, and its peak is only {peak:.3g}"
+    elif not finite:
+        warning = f"output {name!r} has no finite value, so comparing it proves little"
+    elif unchecked > _MOST_UNCHECKED * nonzero and not tolerance.of_peak:
+        warning = (
+            f"the tolerance of {name!r} ({tolerance}) checks little: zeros would pass for "
+            f"{unchecked:,} of its {nonzero:,} nonzero values. Lower atol, or use rtol"
+        )
     return Comparison(name, applied, _finite(max_error), _finite(used), problem, warning)
 
 

@@ -3,10 +3,12 @@
 import importlib.util
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
@@ -36,8 +38,10 @@ def lock(outdir: Path) -> BaseFileLock:
     return held
 
 
-def run_snakemake(config: Config, flags: Sequence[str]) -> tuple[int, Plan]:
-    """Run the workflow. Returns Snakemake's exit status, and the plan."""
+def run_snakemake(config: Config, flags: Sequence[str]) -> tuple[int, Plan | None]:
+    """Run the workflow. Returns Snakemake's exit status, and the plan whose outcome is left to print."""
+    if any(flag.startswith("--configfile") for flag in flags):
+        raise InputError("give a config file as --config FILE, before the --.")
     if importlib.util.find_spec("snakemake") is None:
         raise InputError("`speedproof run` needs Snakemake: install it, or use `speedproof gpu-check`.")
     plan = Plan(config)  # A mistake is reported here, before Snakemake starts.
@@ -58,7 +62,29 @@ def run_snakemake(config: Config, flags: Sequence[str]) -> tuple[int, Plan]:
         "--directory", str(outdir),
         *flags,
     ]  # fmt: skip
-    return subprocess.run(command, env={**os.environ, CALLER_PRINTS: "1"}, check=False).returncode, plan
+    # Settings among the flags change the plan, so only Snakemake knows what to print.
+    changes_plan = any(flag.partition("=")[0] in ("--config", "-C") for flag in flags)
+    with subprocess.Popen(command, env={**os.environ, **({} if changes_plan else {CALLER_PRINTS: "1"})}) as process:
+        try:
+            return process.wait(), None if changes_plan else plan
+        except BaseException:
+            _stop(process)
+            raise
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """End Snakemake and its jobs. Told to terminate, it would wait for them; interrupted, it cancels a cluster's."""
+    import psutil
+
+    with suppress(psutil.Error):
+        jobs = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(signal.SIGINT)
+        for job in jobs:
+            with suppress(psutil.Error):
+                job.kill()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(30)
+    process.kill()
 
 
 def run_directly(plan: Plan, seconds: float) -> Summary:

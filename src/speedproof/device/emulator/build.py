@@ -16,8 +16,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from speedproof.device import nvrtc
 from speedproof.device.cache import cached
-from speedproof.device.kernel import Kernel, signatures, without_comments
+from speedproof.device.kernel import Kernel, launch_bounds, signatures, without_comments
 from speedproof.errors import DeviceError, KernelError
 
 NO_COMPILER = "the emulator needs a C++ compiler; install g++ or clang++, or name one in CXX"
@@ -52,6 +53,10 @@ def _translate(kernel: Kernel) -> str:
         f'extern "C" EMU_UNCHECKED void emu_call_{name}(void** values) {{ emu_call({name}, values); }}'
         for name in signatures(kernel.source)
     ]
+    lines += [
+        f'extern "C" const int emu_bounds_{name}[] = {{{bounds}}};'
+        for name, bounds in launch_bounds(kernel.source).items()
+    ]
     return "\n".join(lines)
 
 
@@ -84,6 +89,7 @@ def load(kernel: Kernel) -> ctypes.CDLL:
         code = _translate(kernel)
 
         def link(path: Path) -> None:
+            nvrtc.check(kernel)  # A host compiler takes code that a GPU's refuses.
             with tempfile.TemporaryDirectory() as folder:
                 source, compiled = Path(folder, "kernel.cpp"), Path(folder, "kernel.o")
                 source.write_text(code, encoding="utf-8")

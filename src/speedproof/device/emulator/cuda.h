@@ -1,6 +1,7 @@
 // CUDA's keywords, types and built-in functions, for a host compiler.
 #pragma once
 #include <math.h>
+#include <stdio.h>
 
 #include <type_traits>
 #include <utility>
@@ -128,6 +129,18 @@ inline float __uint_as_float(unsigned x) { return emu_bits<float>(x); }
 inline float __int_as_float(int x) { return emu_bits<float>(x); }
 inline unsigned __float_as_uint(float x) { return emu_bits<unsigned>(x); }
 inline int __float_as_int(float x) { return emu_bits<int>(x); }
+inline double __longlong_as_double(long long x) { return emu_bits<double>(x); }
+inline long long __double_as_longlong(double x) { return emu_bits<long long>(x); }
+inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __fsub_rn(float a, float b) { return a - b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline float __fdiv_rn(float a, float b) { return a / b; }
+inline double __dadd_rn(double a, double b) { return a + b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
+#define __fmaf_rn fmaf
+#define __fsqrt_rn sqrtf
+#define __powf powf
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 inline float __fdividef(float a, float b) { return a / b; }
 #define rsqrt(x) (1.0 / sqrt(x))

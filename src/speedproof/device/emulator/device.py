@@ -148,6 +148,11 @@ class Emulator(Device):
         shared_limit = self.max_shared_bytes if shared_bytes > DEFAULT_SHARED_BYTES else DEFAULT_SHARED_BYTES
         with _lock:
             library = build.load(kernel)
+            bounds = getattr(library, f"emu_bounds_{kernel.name}", None)
+            if bounds and math.prod(block) > (most := ctypes.cast(bounds, ctypes.POINTER(ctypes.c_int))[0]):
+                raise KernelError(
+                    f"kernel {kernel.name}: a block of {math.prod(block)} threads, but its __launch_bounds__ is {most}."
+                )
             self._seed += 1
             fault = library.emu_launch(
                 getattr(library, f"emu_call_{kernel.name}"),
