@@ -1,6 +1,7 @@
 """The errors and warnings that speedproof raises, and the wording that their messages share."""
 
 import difflib
+import numbers
 from collections.abc import Iterable
 
 
@@ -37,6 +38,16 @@ def unknown(what: str, word: object, choices: Iterable[str]) -> str:
     match = nearest(word, choices)
     cure = f"did you mean {match!r}?" if match else f"choose from: {', '.join(choices) or '(none)'}."
     return f"unknown {what} {word!r}; {cure}"
+
+
+def whole(name: str, value: object, least: int, most: int | None = None) -> int:
+    """`value` as an int within the bounds, or an error that names it."""
+    if type(value) is int or (isinstance(value, numbers.Integral) and not isinstance(value, bool)):
+        number = int(value)
+        if least <= number and (most is None or number <= most):
+            return number
+    bounds = f"of {least} or more" if most is None else f"from {least} to {most:,}"
+    raise InputError(f"{name} is {value!r}; give a whole number {bounds}.")
 
 
 def one_line(error: BaseException, limit: int = 600) -> str:

@@ -1,6 +1,7 @@
 """A CUDA kernel's source and signature."""
 
 import functools
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,7 @@ _TYPES = {
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _BOUNDS = re.compile(r"__launch_bounds__\s*\(((?:[^()]|\([^()]*\))*)\)")
 _INCLUDE = re.compile(r"^[ \t]*#[ \t]*include.*", re.MULTILINE)
+_OWN_INCLUDE = re.compile(r'[ \t]*#[ \t]*include[ \t]*"([^"]+)"')
 _SIGNATURE = re.compile(r'(extern\s+"C"\s+)?__global__\s+void\s+(\w+)\s*\(([^)]*)\)')
 
 files_read: set[Path] = set()
@@ -83,20 +85,34 @@ def _parameter(kernel: str, text: str) -> Parameter:
     return Parameter(words[-1], c_type, dtypes, "*" in text, "const" in text.partition("*")[0].split())
 
 
+def _with_includes(path: Path, seen: set[Path] | None = None) -> str:
+    """The file's text, with each file of its own that it includes put in, once."""
+    seen = {path.resolve()} if seen is None else seen
+    files_read.add(path.absolute())
+    text = path.read_text(encoding="utf-8-sig")
+    lines = text.split("\n")
+    for index, line in enumerate(without_comments(text).split("\n")):
+        match = _OWN_INCLUDE.match(line)
+        if match and (header := path.parent / match[1]).is_file():
+            is_new = header.resolve() not in seen
+            seen.add(header.resolve())
+            body = _with_includes(header, seen) if is_new else ""
+            lines[index] = f"#line 1 {json.dumps(header.name)}\n{body}\n#line {index + 2} {json.dumps(path.name)}"
+    return "\n".join(lines)
+
+
 class Kernel:
     """The `extern "C" __global__` function `name`, in CUDA source text or in the file at a `Path`.
 
-    The source must be self-contained: NVRTC has no standard headers.
+    NVRTC has no standard headers. A file may include files of its own, by a quoted path from its folder.
     """
 
     def __init__(self, source: str | Path, name: str) -> None:
         if isinstance(source, str) and source.endswith(".cu") and "\n" not in source:
             source = Path(source)
         self.file_name = source.name if isinstance(source, Path) else f"{name}.cu"
-        self.source = source.read_text(encoding="utf-8-sig") if isinstance(source, Path) else source
+        self.source = _with_includes(source) if isinstance(source, Path) else source
         self.name = name
-        if isinstance(source, Path):
-            files_read.add(source.absolute())
         if include := _INCLUDE.search(without_comments(self.source)):
             raise KernelError(f"{self.file_name}: drop {include[0].strip()!r}; a GPU's compiler finds no headers.")
         kernels = signatures(self.source)

@@ -22,6 +22,7 @@ LANES = 16 if "+avx512bw" in _FEATURES else 8 if "+avx2" in _FEATURES else 4
 """32-bit lanes in one register of this processor."""
 HAS_FLOAT16 = "+f16c" in _FEATURES or platform.machine().lower() in ("aarch64", "arm64")
 """Whether `load` can widen float16."""
+GATHERED = 8
 
 _I16, _I32 = ir.IntType(16), ir.IntType(32)
 _PAIR_PRODUCTS = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd", 4: "llvm.x86.sse2.pmadd.wd"}
@@ -92,6 +93,37 @@ def pointer(_: Any, address: Any, element: Any) -> Any:
 
 
 @intrinsic
+def first(_: Any, array: Any) -> Any:
+    """A pointer to an array's first element. The caller keeps the array alive."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_array(signature.args[0])(context, builder, arguments[0]).data
+
+    return types.CPointer(array.dtype)(array), emit
+
+
+@intrinsic(prefer_literal=True)
+def scratch(_: Any, count: Any, like: Any) -> Any:
+    """A pointer to `count` unset values of the type of `like`, on the calling function's stack."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def emit(builder: Any, kind: Any, *_: Any) -> Any:
+        with builder.goto_entry_block():
+            memory = builder.alloca(kind.pointee, count.literal_value)
+        memory.align = 64
+        return memory
+
+    return _emits(types.CPointer(types.unliteral(like))(count, like), emit)
+
+
+@intrinsic
+def same(_: Any, like: Any, value: Any) -> Any:
+    """`value` in the type of `like`. Numba would otherwise widen float32 at every constant."""
+    return like(like, like), lambda context, builder, signature, arguments: arguments[1]
+
+
+@intrinsic
 def advance(_: Any, start: Any, offset: Any) -> Any:
     """The pointer `offset` elements after `start`."""
     return _emits(start(start, types.intp), lambda builder, _, at, by: builder.gep(at, [by]))
@@ -137,6 +169,31 @@ def store(_: Any, start: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
+def gather_columns(_: Any, table: Any, indices: Any, columns: Any, out: Any, stride: Any) -> Any:
+    """For GATHERED uint32 indices, out[column * stride + i] = table[indices[i] + column]. `columns` is 2 or 4.
+
+    It loads whole rows and shuffles them, which on many processors beats the gather instruction.
+    """
+    if not isinstance(columns, types.IntegerLiteral):
+        return None
+    width = columns.literal_value
+
+    def emit(builder: Any, nothing: Any, start: Any, listed: Any, _: Any, target: Any, step: Any) -> Any:
+        places = (builder.zext(_load(builder, listed, _I32(i), _I32), step.type) for i in range(GATHERED))
+        rows = [_load(builder, start, place, ir.VectorType(start.type.pointee, width)) for place in places]
+        while len(rows) > 2:
+            rows = [
+                _shuffle(builder, a, b, range(2 * a.type.count)) for a, b in zip(rows[::2], rows[1::2], strict=True)
+            ]
+        for column in range(width):
+            values = _shuffle(builder, rows[0], rows[1], range(column, GATHERED * width, width))
+            _store(builder, target, builder.mul(step, step.type(column)), values)
+        return nothing(None)
+
+    return _emits(types.none(table, indices, columns, out, types.intp), emit)
+
+
+@intrinsic(prefer_literal=True)
 def splat(_: Any, value: Any, lanes: Any) -> Any:
     """`value` in every lane: as float32 if it is a float, else as int32."""
     if not isinstance(lanes, types.IntegerLiteral):
@@ -152,9 +209,9 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c on floats, fused where the processor can."""
-    name = f"llvm.fmuladd.v{a.lanes}f32"
-    return _emits(a(a, b, c), lambda builder, kind, *values: _call(builder, name, kind, *values))
+    """a * b + c on floats or float vectors, in the type of `a`, fused where the processor can."""
+    name = f"llvm.fmuladd.v{a.lanes}f32" if isinstance(a, Vector) else f"llvm.fmuladd.f{a.bitwidth}"
+    return _emits(a(a, a, a), lambda builder, kind, *values: _call(builder, name, kind, *values))
 
 
 @intrinsic
@@ -175,6 +232,66 @@ def bits(_: Any, vector: Any) -> Any:
     """The bit patterns of a float vector, as int32."""
     result = Vector(types.int32, vector.lanes)
     return _emits(result(vector), lambda builder, kind, value: builder.bitcast(value, kind))
+
+
+@intrinsic
+def from_bits(_: Any, vector: Any) -> Any:
+    """The floats whose bit patterns an int32 vector holds."""
+    result = Vector(types.float32, vector.lanes)
+    return _emits(result(vector), lambda builder, kind, value: builder.bitcast(value, kind))
+
+
+def _extreme(comparison: str) -> Any:
+    """`a` where it passes the comparison with `b`, else `b`: one instruction, on floats or float vectors."""
+
+    def emit(builder: Any, _: Any, a: Any, b: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+
+    return intrinsic(lambda _, a, b: _emits(a(a, a), emit))
+
+
+def _reducible(name: str) -> Any:
+    """The same for finite scalars, in the form that LLVM can turn into a vector reduction."""
+
+    def emit(builder: Any, kind: Any, a: Any, b: Any) -> Any:
+        result = _call(builder, f"llvm.{name}.{kind.intrinsic_name}", kind, a, b)
+        result.fastmath.add("fast")
+        return result
+
+    return intrinsic(lambda _, a, b: _emits(a(a, a), emit))
+
+
+minimum, maximum, finite_minimum, finite_maximum = (
+    _extreme("<"),
+    _extreme(">"),
+    _reducible("minnum"),
+    _reducible("maxnum"),
+)
+
+
+@intrinsic
+def distances(_: Any, start: Any, offset: Any, origin: Any, scale: Any) -> Any:
+    """(value - origin) * scale for LANES float64 values at `start + offset`, narrowed to float32 only then."""
+
+    def emit(builder: Any, kind: Any, at: Any, by: Any, *scalars: Any) -> Any:
+        wide = ir.VectorType(ir.DoubleType(), LANES)
+        firsts = (builder.insert_element(wide(ir.Undefined), scalar, _I32(0)) for scalar in scalars)
+        origins, scales = (_shuffle(builder, vector, vector, [0] * LANES) for vector in firsts)
+        return builder.fptrunc(builder.fmul(builder.fsub(_load(builder, at, by, wide), origins), scales), kind)
+
+    return _emits(Vector(types.float32, LANES)(start, types.intp, types.float64, types.float64), emit)
+
+
+@intrinsic
+def accumulate(_: Any, start: Any, offset: Any, vector: Any) -> Any:
+    """Add the whole part of each float to the int64 values at `start + offset`."""
+
+    def emit(builder: Any, nothing: Any, at: Any, by: Any, value: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(64), vector.lanes)
+        _store(builder, at, by, builder.add(_load(builder, at, by, wide), builder.fptosi(value, wide)))
+        return nothing(None)
+
+    return _emits(types.none(start, types.intp, vector), emit)
 
 
 @intrinsic

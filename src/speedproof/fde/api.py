@@ -9,9 +9,9 @@ import numpy as np
 
 from speedproof.device import Device
 from speedproof.device.dispatch import holder
-from speedproof.errors import InputError
+from speedproof.errors import InputError, whole
 from speedproof.fde.batches import Budget, Source, has_bad_value, open_source
-from speedproof.fde.config import EncodingType, FixedDimensionalEncodingConfig, Settings, member, whole
+from speedproof.fde.config import EncodingType, FixedDimensionalEncodingConfig, Settings, member
 from speedproof.fde.encode import DEFAULT_MEMORY_BYTES, Encoder, budget_for, refusal
 from speedproof.fde.index import IndexWriter
 from speedproof.fde.sinks import open_sink

@@ -11,7 +11,7 @@ import numpy as np
 
 from speedproof.errors import InputError
 from speedproof.fde import names
-from speedproof.fde.containers import Stored
+from speedproof.files.containers import Stored
 from speedproof.files.text import lines, parse_json, read_json
 
 MAX_ITEMS = 2**27

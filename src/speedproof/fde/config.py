@@ -1,14 +1,13 @@
 """The parameters of an encoding, and their limits."""
 
 import enum
-import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
 import numpy as np
 
-from speedproof.errors import InputError, unknown
+from speedproof.errors import InputError, unknown, whole
 
 MAX_DIMENSION = 2**16
 MAX_REPETITIONS = 2**12
@@ -138,16 +137,6 @@ class Settings:
                 f"num_repetitions x num_simhash_projections x dimension is {values:,}; "
                 f"the limit is {MAX_PLANE_VALUES:,}."
             )
-
-
-def whole(name: str, value: object, least: int, most: int | None = None) -> int:
-    """`value` as an int within the bounds, or an error that names it."""
-    if type(value) is int or (isinstance(value, numbers.Integral) and not isinstance(value, bool)):
-        number = int(value)
-        if least <= number and (most is None or number <= most):
-            return number
-    bounds = f"of {least} or more" if most is None else f"from {least} to {most:,}"
-    raise InputError(f"{name} is {value!r}; give a whole number {bounds}.")
 
 
 def member(name: str, kind: type[_Member], value: object) -> _Member:

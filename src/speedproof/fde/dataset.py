@@ -12,9 +12,9 @@ from speedproof.errors import InputError, SpeedproofWarning, unknown
 from speedproof.fde import beir
 from speedproof.fde.colbert import text_collection
 from speedproof.fde.columns import MAX_ITEMS
-from speedproof.fde.containers import Stored
 from speedproof.fde.encode import DEFAULT_MEMORY_BYTES
 from speedproof.fde.io import ROLES, Collection, EmbeddingsFile
+from speedproof.files.containers import Stored
 
 FILES = ("documents", "queries", "qrels", "offsets", "lengths", "mask", "ids")
 ARRAYS = (*ROLES, *(f"query_{role}" for role in ROLES))

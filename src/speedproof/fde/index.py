@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from speedproof.device import Device
+from speedproof.device.memory import aligned_empty
 from speedproof.errors import InputError, one_line
 from speedproof.fde.config import FixedDimensionalEncodingConfig, Settings, to_json
 from speedproof.fde.draws import draw
@@ -19,7 +20,6 @@ from speedproof.files.text import read_versioned_json, require_file
 
 FORMAT_VERSION = 1
 _NPY_HEADER_BYTES = 128
-_LINE_FLOATS = 16
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,7 @@ def sidecar(path: Path) -> Path:
 
 
 def new_rows(count: int, width: int) -> np.ndarray:
-    """Unfilled float32 rows that start on a cache line, so that no vector store is split."""
-    block = np.empty(count * width + _LINE_FLOATS, np.float32)
-    start = -block.ctypes.data // 4 % _LINE_FLOATS
-    return block[start : start + count * width].reshape(count, width)
+    return aligned_empty((count, width), np.float32)
 
 
 def _map(path: Path, shape: tuple[int, int], offset: int, mode: Any) -> np.ndarray:

@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from speedproof.errors import InputError, unknown
-from speedproof.fde import columns, containers, items, layouts, names
+from speedproof.fde import columns, items, layouts, names
 from speedproof.fde.batches import Batch, Budget, Source, as_tokens, check_offsets, offsets_of, open_source
 from speedproof.fde.columns import check_count, whole_numbers
 from speedproof.fde.config import MAX_DIMENSION, MAX_TOKENS
-from speedproof.fde.containers import Stored
+from speedproof.files import containers
+from speedproof.files.containers import Stored
 
 ROLES = ("vectors", "offsets", "lengths", "mask", "ids")
 NOUNS = {"documents": "document", "queries": "query"}

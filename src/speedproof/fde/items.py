@@ -9,8 +9,8 @@ import numpy as np
 
 from speedproof.errors import InputError
 from speedproof.fde import columns, names
-from speedproof.fde.containers import Stored
 from speedproof.fde.layouts import Layout
+from speedproof.files.containers import Stored
 
 log = logging.getLogger("speedproof.fde")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from speedproof.errors import InputError
 from speedproof.fde import names
-from speedproof.fde.containers import Stored, pickled
+from speedproof.files.containers import Stored, pickled
 
 Chosen = Mapping[str, Mapping[str, Stored]]
 """For some roles, the arrays that the user named: none, one, or one for each item."""

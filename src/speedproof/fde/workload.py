@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from speedproof.device import Device
-from speedproof.errors import InputError, unknown
+from speedproof.errors import InputError, unknown, whole
 from speedproof.fde import quality, synthetic
 from speedproof.fde.api import encode_batch
 from speedproof.fde.batches import Batch, Budget, has_bad_value, offsets_of
 from speedproof.fde.colbert import DEFAULT_MODEL
 from speedproof.fde.columns import MAX_ITEMS
-from speedproof.fde.config import FIELDS, MAX_TOKENS, FixedDimensionalEncodingConfig, Settings, to_json, whole
+from speedproof.fde.config import FIELDS, MAX_TOKENS, FixedDimensionalEncodingConfig, Settings, to_json
 from speedproof.fde.dataset import ARRAYS, FILES, Dataset, open_dataset
 from speedproof.fde.encode import DEFAULT_MEMORY_BYTES, refusal
 from speedproof.fde.io import ROLES, Collection

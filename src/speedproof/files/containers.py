@@ -169,8 +169,8 @@ def _npy(
 
 def pickled(where: str) -> InputError:
     return InputError(
-        f"{where}: holds pickled Python objects, which are never loaded. Save embeddings with "
-        "np.savez(path, vectors=np.concatenate(docs), lengths=[len(d) for d in docs]), and ids with dtype=str."
+        f"{where}: holds pickled Python objects, which are never loaded. Save plain arrays: text with dtype=str, "
+        "and a ragged list as np.savez(path, vectors=np.concatenate(items), lengths=[len(i) for i in items])."
     )
 
 
