@@ -31,7 +31,7 @@ LOCKS = []
 wildcard_constraints:
     workload="[a-z0-9_-]+",
     case="[a-z0-9_-]+",
-    backend="reference|cpu|gpu",
+    backend="reference|(cpu|gpu)(-[a-z0-9_-]+)?",
 
 
 def job_for(step):

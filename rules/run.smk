@@ -1,5 +1,5 @@
 rule run_host:
-    """Time the reference on one thread, or the tuned CPU path on one and on all."""
+    """Time the reference on one thread, or the tuned CPU path on one and on all, or a variant of it."""
     input:
         CASE / "prepare.json",
     output:
@@ -7,7 +7,7 @@ rule run_host:
     log:
         LOGS / "{backend}.log",
     wildcard_constraints:
-        backend="reference|cpu",
+        backend="reference|cpu(-[a-z0-9_-]+)?",
     conda:
         "../envs/speedproof.yaml"
     threads: ALL_CORES
@@ -22,15 +22,17 @@ rule run_gpu:
     input:
         CASE / "prepare.json",
     output:
-        CASE / "gpu.json",
+        CASE / "{backend}.json",
     log:
-        LOGS / "gpu.log",
+        LOGS / "{backend}.log",
+    wildcard_constraints:
+        backend="gpu(-[a-z0-9_-]+)?",
     conda:
         "../envs/speedproof.yaml"
     threads: ALL_CORES
     resources:
         gpu=1,
     params:
-        job=job_for("gpu"),
+        job=job_for("{backend}"),
     script:
         "../scripts/job.py"

@@ -48,4 +48,6 @@ def stand_in_gpu(fault=""):
 
 def rows_of(outdir):
     summary = json.loads((outdir / "summary.json").read_text())
-    return summary, {(row["workload"], row["case"], row["backend"]): row for row in summary["runs"]}
+    return summary, {
+        (row["workload"], row["case"], row["backend"]): row for row in summary["runs"] if row["variant"] == "default"
+    }

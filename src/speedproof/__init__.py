@@ -5,16 +5,21 @@ from typing import TYPE_CHECKING, Any
 from speedproof.errors import DeviceError, InputError
 
 if TYPE_CHECKING:
-    from speedproof.harness.contract import Tolerance, Workload
+    from speedproof.harness.contract import Tolerance, Variant, Workload
+    from speedproof.harness.plots import Lines, Maps
 
 __version__ = "0.1.0"
-__all__ = ["DeviceError", "InputError", "Tolerance", "Workload"]
+__all__ = ["DeviceError", "InputError", "Lines", "Maps", "Tolerance", "Variant", "Workload"]
 
 
 def __getattr__(name: str) -> Any:
     # On demand, so that a workload's library never loads the harness.
-    if name in ("Tolerance", "Workload"):
+    if name in ("Tolerance", "Variant", "Workload"):
         from speedproof.harness import contract
 
         return getattr(contract, name)
+    if name in ("Lines", "Maps"):
+        from speedproof.harness import plots
+
+        return getattr(plots, name)
     raise AttributeError(f"module 'speedproof' has no attribute {name!r}")

@@ -10,7 +10,7 @@ import pytest
 
 import speedproof
 from speedproof.device import Kernel, extra, nvrtc
-from speedproof.device.kernel import signatures
+from speedproof.device.kernel import signatures, with_includes
 from speedproof.errors import DeviceError, DeviceMemoryError, KernelError
 
 from support import script, stand_in_gpu
@@ -25,7 +25,7 @@ def test_every_kernel_compiles_without_spills(source, architecture):
     pytest.importorskip("cuda.bindings")
     if architecture not in nvrtc.architectures():
         pytest.skip(f"this NVRTC has no sm_{architecture}")
-    names = list(signatures(source.read_text()))
+    names = list(signatures(with_includes(source)))
     usage = nvrtc.usage(Kernel(source, names[0]), architecture)
     assert sorted(usage) == sorted(names)
     assert {name: (used.spill_bytes, used.stack_bytes) for name, used in usage.items()} == dict.fromkeys(names, (0, 0))

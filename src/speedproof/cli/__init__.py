@@ -8,7 +8,7 @@ import warnings
 import typer
 
 import speedproof
-from speedproof.cli import doctor, fde, run
+from speedproof.cli import doctor, fde, particles, run
 from speedproof.errors import DeviceError, InputError, SpeedproofWarning, one_line
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command(cls=run.SplitAtDashes)(run.run)
 app.command()(run.gpu_check)
 app.command()(doctor.doctor)
 app.add_typer(fde.app, name="fde")
+app.add_typer(particles.app, name="particles")
 
 
 def _print_version(wanted: bool) -> None:

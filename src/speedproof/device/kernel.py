@@ -85,7 +85,7 @@ def _parameter(kernel: str, text: str) -> Parameter:
     return Parameter(words[-1], c_type, dtypes, "*" in text, "const" in text.partition("*")[0].split())
 
 
-def _with_includes(path: Path, seen: set[Path] | None = None) -> str:
+def with_includes(path: Path, seen: set[Path] | None = None) -> str:
     """The file's text, with each file of its own that it includes put in, once."""
     seen = {path.resolve()} if seen is None else seen
     files_read.add(path.absolute())
@@ -96,7 +96,7 @@ def _with_includes(path: Path, seen: set[Path] | None = None) -> str:
         if match and (header := path.parent / match[1]).is_file():
             is_new = header.resolve() not in seen
             seen.add(header.resolve())
-            body = _with_includes(header, seen) if is_new else ""
+            body = with_includes(header, seen) if is_new else ""
             lines[index] = f"#line 1 {json.dumps(header.name)}\n{body}\n#line {index + 2} {json.dumps(path.name)}"
     return "\n".join(lines)
 
@@ -111,7 +111,7 @@ class Kernel:
         if isinstance(source, str) and source.endswith(".cu") and "\n" not in source:
             source = Path(source)
         self.file_name = source.name if isinstance(source, Path) else f"{name}.cu"
-        self.source = _with_includes(source) if isinstance(source, Path) else source
+        self.source = with_includes(source) if isinstance(source, Path) else source
         self.name = name
         if include := _INCLUDE.search(without_comments(self.source)):
             raise KernelError(f"{self.file_name}: drop {include[0].strip()!r}; a GPU's compiler finds no headers.")

@@ -3,15 +3,16 @@
 import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from speedproof.errors import InputError
+from speedproof.errors import InputError, unknown
 
 if TYPE_CHECKING:
     import numpy as np
 
     from speedproof.device import Device
+    from speedproof.harness.plots import Lines, Maps
 
 Data = Mapping[str, Any]
 Blocks = Data | Iterable[Data]
@@ -40,6 +41,41 @@ class Tolerance:
         return " + ".join(f"{name} {value:g}" for name, value in asdict(self).items() if value) or "equal"
 
 
+@dataclass(frozen=True)
+class Variant:
+    """The method `backend`, "cpu" or "cuda", with the keywords `options`: validated, and timed beside its default.
+
+    `tolerances` replace the workload's. An `advisory` variant that is invalid or fails doesn't fail the run.
+    It runs in the named `cases`, or else in all, and is skipped without each module that it `needs`.
+    """
+
+    backend: str
+    options: Mapping[str, Any]
+    tolerances: Mapping[str, Tolerance] | None = None
+    needs_gpu: bool = False
+    advisory: bool = False
+    _: KW_ONLY
+    cases: Sequence[str] | None = None
+    needs: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.backend not in ("cpu", "cuda"):
+            raise InputError(f"Variant: {unknown('backend', self.backend, ('cpu', 'cuda'))}")
+        if not isinstance(self.options, Mapping):
+            raise InputError('Variant: options must be the keywords of the method, such as {"block": 64}.')
+        if not are_tolerances({} if self.tolerances is None else self.tolerances):
+            raise InputError('Variant: tolerances must look like {"y": Tolerance(atol=1e-2)}.')
+        if self.needs_gpu and self.backend == "cpu":
+            raise InputError("Variant: one that needs a GPU has the backend 'cuda'.")
+        for name in ("cases", "needs"):
+            if isinstance(getattr(self, name), str):
+                object.__setattr__(self, name, (getattr(self, name),))
+
+
+def are_tolerances(value: Any) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(item, Tolerance) for item in value.values())
+
+
 class Workload:
     """A job with a plain reference and, optionally, tuned paths that must agree with it.
 
@@ -54,6 +90,8 @@ class Workload:
     """By output. One that isn't listed must be equal."""
     scales: ClassVar[Mapping[str, Sequence[str]]] = {}
     """The cases of "smoke", "default" and "full". Unless listed: the first case, all, and all."""
+    variants: ClassVar[Mapping[str, Variant]] = {}
+    """Other ways to run `cpu` or `cuda`, by name."""
     needs_gpu: ClassVar[bool] = False
     """True if `cuda` calls CuPy or torch itself, and so can't run on the emulator."""
 
@@ -76,6 +114,10 @@ class Workload:
     def check(self, data: Data, outputs: Data) -> Mapping[str, float | bool]:
         """Optional: what no tolerance can judge. Numbers are reported; False or NaN makes the result invalid."""
         return {}
+
+    def figures(self, data: Data, outputs: Data) -> "Iterable[Lines | Maps]":
+        """Optional: what the report should draw of a valid result."""
+        return ()
 
     def check_case(self, case: Data) -> None:
         """Optional: raise `InputError` for a case that is wrong, before any job starts."""

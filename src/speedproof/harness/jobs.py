@@ -1,6 +1,7 @@
 """One job, and the status file that it always leaves. Its work runs in a child process, so a crash is a status too."""
 
 import hashlib
+import importlib.util
 import json
 import os
 import signal
@@ -25,7 +26,10 @@ Status = dict[str, Any]
 
 @dataclass(frozen=True)
 class Job:
-    """`step` is prepare, reference, cpu or gpu, or one of the last three with ".verdict" to validate it."""
+    """`step` is prepare, reference, cpu or gpu, or one of the last three with ".verdict" to validate it.
+
+    A variant's step is "cpu-" or "gpu-" and its name.
+    """
 
     step: str
     source: str
@@ -37,6 +41,11 @@ class Job:
     after: str
     """A hash of all else that the result depends on."""
     workdir: str
+
+    @property
+    def kind(self) -> str:
+        """The step without a variant's name."""
+        return self.step if self.step.endswith(".verdict") else self.step.partition("-")[0]
 
     @property
     def key(self) -> str:
@@ -65,10 +74,12 @@ def is_current(folder: Path, job: Job, *, require_gpu: bool) -> bool:
         status = read_status(folder, job.step)
     except InputError:
         return False
+    missing = status.get("needs_module")
     return (
         status.get("key") == job.key
         and status["status"] != "failed"
-        and not (require_gpu and job.step == "gpu" and (status["status"], status.get("backend")) != ("ok", "cuda"))
+        and not (require_gpu and job.kind == "gpu" and not (missing or status.get("backend") == "cuda"))
+        and not (missing and importlib.util.find_spec(missing))
         and not (status.get("needs_compiler") and find_compiler())
         and all(
             Path(file).is_file() and hash_file(Path(file)) == was for file, was in status.get("sources", {}).items()
@@ -87,14 +98,14 @@ def execute(
     folder.mkdir(parents=True, exist_ok=True)
     log.parent.mkdir(parents=True, exist_ok=True)
     (folder / f"{job.step}.json").unlink(missing_ok=True)
-    for stale in (*folder.glob(f"{job.step}*.h5"), *folder.glob(f".{job.step}*.h5.*.partial")):
+    for stale in (*folder.glob(f"{job.step}.*h5"), *folder.glob(f".{job.step}.*h5.*.partial")):
         stale.unlink()
 
     threads = 1 if job.step == "reference" else min(threads, job.options.get("threads") or threads, available_cores())
     variables = dict.fromkeys(THREAD_VARIABLES, str(threads))
     with ExitStack() as stack:
         gpu, problem = None, None
-        if job.step == "gpu":
+        if job.kind == "gpu":
             gpu = probe.probe()
             if gpu.state == "usable":
                 variables["CUDA_VISIBLE_DEVICES"] = stack.enter_context(lease())

@@ -136,18 +136,19 @@ class Plan:
         has_gpu_path, gpu_is_on = defines(workload, "cuda"), self.config["gpu"] != "off"
         added = [name for name in tolerances if name not in workload.tolerances]
         threaded = {"timing": self.config["timing"], "threads": self.config["threads"]}
-        for step, options, wanted in (
-            ("reference", {"timing": self.config["timing"]}, True),
-            ("cpu", threaded, defines(workload, "cpu")),
-            ("gpu", {**threaded, "emulate": is_smallest}, has_gpu_path and gpu_is_on),
-        ):
-            if wanted:
-                add(step, options, made["prepare"].key)
-                add(
-                    f"{step}.verdict",
-                    {"tolerances": tolerances, "added": added},
-                    [made["reference"].key, made[step].key],
-                )
+        paths = {"reference": {"timing": self.config["timing"]}}
+        paths |= {"cpu": threaded} if defines(workload, "cpu") else {}
+        paths |= {"gpu": {**threaded, "emulate": is_smallest}} if has_gpu_path and gpu_is_on else {}
+        runs = [(step, options, tolerances) for step, options in paths.items()]
+        for label, variant in workload.variants.items():
+            kind = "gpu" if variant.backend == "cuda" else "cpu"
+            if kind in paths and (variant.cases is None or name in variant.cases):
+                own = {output: asdict(tolerance) for output, tolerance in (variant.tolerances or {}).items()}
+                options = {**paths[kind], "variant": label, "advisory": bool(variant.advisory)}
+                runs.append((f"{kind}-{slug(label)}", options, {**tolerances, **own}))
+        for step, options, allowed in runs:
+            add(step, options, made["prepare"].key)
+            add(f"{step}.verdict", {"tolerances": allowed, "added": added}, [made["reference"].key, made[step].key])
         self.cases[self.outdir / slug(workload.name) / slug(name)] = Case(
             workload.name, name, list(map(os.fspath, files)), made, has_gpu_path and not gpu_is_on
         )
@@ -188,6 +189,11 @@ class Plan:
                 "case": case.name,
                 "folder": folder.relative_to(self.outdir).as_posix(),
                 "steps": {step: job.key for step, job in case.jobs.items()},
+                "variants": {
+                    step: {key: job.options[key] for key in ("variant", "advisory")}
+                    for step, job in case.jobs.items()
+                    if "variant" in job.options
+                },
                 "gpu_is_off": case.gpu_is_off,
             }
             for folder, case in self.cases.items()

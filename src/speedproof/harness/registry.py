@@ -12,7 +12,7 @@ from pathlib import Path
 
 from speedproof.errors import InputError, nearest, one_line, unknown
 from speedproof.files.text import require_file
-from speedproof.harness.contract import SCALES, Tolerance, Workload, defines
+from speedproof.harness.contract import SCALES, Variant, Workload, are_tolerances, defines
 
 _GROUP = "speedproof.workloads"
 
@@ -103,8 +103,8 @@ def _check(workload: type[Workload], where: str) -> None:
     for method in ("prepare", "reference"):
         if not defines(workload, method):
             raise InputError(f"{where} needs a method {method}.")
-    tolerances = workload.tolerances
-    if not isinstance(tolerances, Mapping) or not all(isinstance(item, Tolerance) for item in tolerances.values()):
+    _check_variants(workload, where)
+    if not are_tolerances(workload.tolerances):
         raise InputError(f'{where}: tolerances must look like {{"y": Tolerance(atol=1e-5)}}.')
     for scale, names in workload.scales.items():
         if scale not in SCALES:
@@ -112,3 +112,24 @@ def _check(workload: type[Workload], where: str) -> None:
         for name in names:
             if name not in cases:
                 raise InputError(f"{where}, scale {scale}: {unknown('case', name, cases)}")
+
+
+def _check_variants(workload: type[Workload], where: str) -> None:
+    variants = workload.variants
+    if not isinstance(variants, Mapping) or not all(
+        isinstance(name, str) and name not in ("", "default") and isinstance(item, Variant)
+        for name, item in variants.items()
+    ):
+        raise InputError(
+            f'{where}: variants must look like {{"half": Variant("cuda", {{"half": True}})}}, none named default.'
+        )
+    for name, variant in variants.items():
+        if not defines(workload, variant.backend):
+            raise InputError(f"{where}, variant {name}: there is no method {variant.backend}.")
+        try:
+            inspect.signature(getattr(workload, variant.backend)).bind_partial(**variant.options)
+        except TypeError as error:
+            raise InputError(f"{where}, variant {name}: the method {variant.backend} {error}.") from error
+        for case in variant.cases or ():
+            if case not in workload.cases:
+                raise InputError(f"{where}, variant {name}: {unknown('case', case, workload.cases)}")

@@ -1,6 +1,7 @@
 """The work of each job: prepare, run a path, validate it. This is the child process that `jobs` starts."""
 
 import functools
+import importlib.util
 import json
 import math
 import sys
@@ -8,6 +9,7 @@ import traceback
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,8 +19,8 @@ import numpy as np
 from speedproof.device import Device, counters, emulator, get_device, probe, reset_counters
 from speedproof.device.threads import thread_count
 from speedproof.errors import InputError, SpeedproofWarning, one_line, unknown
-from speedproof.harness import provenance, registry, store, timing, validation
-from speedproof.harness.contract import Data, Tolerance, Workload, defines
+from speedproof.harness import plots, provenance, registry, store, timing, validation
+from speedproof.harness.contract import Data, Tolerance, Variant, Workload, defines
 from speedproof.harness.jobs import Job, Status, read_status, write_status
 from speedproof.harness.plan import input_files
 from speedproof.harness.timing import Call, Schedule
@@ -91,33 +93,41 @@ class _Runner:
         self._made_from = {**made_from, **provenance.describe_machine(), "threads": thread_count()}
         # Checked calls share an instance, so that state which goes bad shows. Timed calls each get a new one.
         self._instance = workload()
+        self._options = variant.options if (variant := _variant(job, workload)) else {}
         self._outputs: dict[str, str] = {}
         self._spoiler = timing.Spoiler(workload)
 
     def check(self, method: str, device: Device | None = None) -> float:
         """Make a call whose outputs are validated. One that repeats an earlier call's isn't stored twice."""
         name = f"{self._step}.later{len(self._outputs)}.h5" if self._outputs else f"{self._step}.h5"
-        call = Call(self._instance, method, self._data, device)
+        call = Call(self._instance, method, self._data, device, self._options)
         reset_counters()
         contents = store.write(self._folder / name, call, self._made_from)
         if self._outputs.setdefault(contents, name) != name:
             (self._folder / name).unlink()
         return call.seconds
 
-    def time(self, paths: list[tuple[str, int]], device: Device | None = None) -> list[dict[str, Any]]:
-        """Time each method on its number of threads, side by side."""
+    def time(self, method: str, counts: list[int], baseline: str | None, device: Device | None) -> list[dict[str, Any]]:
+        """Time `method` on each number of threads, side by side; and last, `baseline` without a variant's options."""
 
-        def series(method: str, threads: int) -> timing.Series:
+        def series(method: str, threads: int, options: Data) -> timing.Series:
             own = device if method == "cuda" else None
-            return timing.Series(lambda: Call(self._workload(), method, self._data, own), threads, self._spoiler)
+            return timing.Series(
+                lambda: Call(self._workload(), method, self._data, own, options), threads, self._spoiler
+            )
 
-        every = [series(*path) for path in paths]
+        every = [series(method, count, self._options) for count in counts]
+        every += [series(baseline, counts[-1], {})] if baseline else []
         timing.measure(every, self._schedule)
         return [{"threads": item.threads, "samples": item.samples} for item in every]
 
-    def warm_up(self, method: str) -> None:
-        for _ in Call(self._workload(), method, self._data):
-            pass
+    def warm_up(self, method: str, device: Device | None) -> bool:
+        try:
+            for _ in Call(self._workload(), method, self._data, device if method == "cuda" else None):
+                pass
+        except Exception:  # That path's own job reports it.
+            return False
+        return True
 
     def status(self, backend: str, **more: Any) -> Status:
         # Times stay out of the counters: an emulated one must not appear anywhere.
@@ -136,50 +146,51 @@ class _Runner:
         }
 
 
+def _variant(job: Job, workload: type[Workload]) -> Variant | None:
+    return workload.variants[job.options["variant"]] if "variant" in job.options else None
+
+
+def _needs_gpu(job: Job, workload: type[Workload]) -> bool:
+    variant = _variant(job, workload)
+    return workload.needs_gpu or bool(variant and variant.needs_gpu)
+
+
 def run(job: Job, folder: Path, workload: type[Workload], gpu: probe.Probe | None) -> Status:
-    prepared = read_status(folder, "prepare")
+    prepared, variant = read_status(folder, "prepare"), _variant(job, workload)
     if prepared["status"] != "ok":
         return _skipped("the data could not be prepared")
+    for module in variant.needs if variant else ():
+        if importlib.util.find_spec(top := module.partition(".")[0]) is None:
+            return {**_skipped(f"it needs {top}, which is not installed"), "needs_module": top}
     if gpu and gpu.state != "usable":
         return _emulate(job, folder, workload, prepared, gpu)
     runner, threads = _Runner(job, folder, workload, prepared["provenance"]), thread_count()
-    if job.step != "gpu":
-        counts = sorted({1, threads})
-        first = runner.check(job.step)
-        timings = runner.time([(job.step, count) for count in counts])
-        for count in counts if job.step == "cpu" else ():
-            with timing.on_threads(count):
-                runner.check("cpu")
-        return runner.status(job.step, first_call_seconds=first, timings=timings)
+    method, device = ("cuda", get_device("cuda")) if job.kind == "gpu" else (job.kind, None)
+    counts = [threads] if device or variant else sorted({1, threads})
 
-    # The hardware ratio's other side is timed here too, so that both are of one node.
-    others = ["cpu" if defines(workload, "cpu") else "reference"]
-    try:
-        runner.warm_up(others[0])
-    except Exception:  # That path's own job reports it.
-        others = []
-    device = get_device("cuda")
-    first = runner.check("cuda", device)
-    own, *rest = runner.time([(method, threads) for method in ("cuda", *others)], device)
-    runner.check("cuda", device)
-    return runner.status(
-        "cuda",
-        first_call_seconds=first,
-        timings=[own],
-        baseline={"backend": others[0], **rest[0]} if others else None,
-        gpu=probe.probe().gpus[0],
-        used_device=_used(workload),
-    )
+    # The other side of this job's ratio is timed here too, so that both are of one node.
+    baseline = method if variant else None if not device else "cpu" if defines(workload, "cpu") else "reference"
+    if baseline and not runner.warm_up(baseline, device):
+        baseline = None
+    first = runner.check(method, device)
+    timings = runner.time(method, counts, baseline, device)
+    for count in counts if method != "reference" else ():
+        with timing.on_threads(count) if not device else nullcontext():
+            runner.check(method, device)
+    more: Status = {"baseline": {"backend": baseline, **timings.pop()}} if baseline else {}
+    if device:
+        more |= {"gpu": probe.probe().gpus[0], "used_device": _used(job, workload)}
+    return runner.status(method, first_call_seconds=first, timings=timings, **more)
 
 
-def _used(workload: type[Workload]) -> bool:
-    return workload.needs_gpu or any(counts.launches for counts in counters().values())
+def _used(job: Job, workload: type[Workload]) -> bool:
+    return _needs_gpu(job, workload) or any(counts.launches for counts in counters().values())
 
 
 def _emulate(job: Job, folder: Path, workload: type[Workload], prepared: Status, gpu: probe.Probe) -> Status:
     no_gpu = "no GPU" if gpu.state == "absent" else f"no usable GPU ({gpu.reason})"
-    if workload.needs_gpu:
-        return _skipped(f"{no_gpu}, and this workload needs a real one")
+    if _needs_gpu(job, workload):
+        return _skipped(f"{no_gpu}, and this {'workload' if workload.needs_gpu else 'variant'} needs a real one")
     if not job.options["emulate"]:
         return _skipped(f"{no_gpu}; only the smallest case is emulated")
     if prepared["files"]["prepare.h5"] > MAX_EMULATED_BYTES:
@@ -192,7 +203,7 @@ def _emulate(job: Job, folder: Path, workload: type[Workload], prepared: Status,
     for _ in range(2):  # As on a GPU, a later call is checked too.
         runner.check("cuda", get_device("emulated"))
     return runner.status(
-        "emulated", message=f"{no_gpu}; checked on the emulator, not timed", used_device=_used(workload)
+        "emulated", message=f"{no_gpu}; checked on the emulator, not timed", used_device=_used(job, workload)
     )
 
 
@@ -243,7 +254,11 @@ def validate(job: Job, folder: Path, workload: type[Workload]) -> Status:
         )
         if problems:
             return verdicts[-1]
-    return max(verdicts, key=lambda verdict: max(item["used"] or 0 for item in verdict["comparisons"]))
+    worst = max(verdicts, key=lambda verdict: max(item["used"] or 0 for item in verdict["comparisons"]))
+    if defines(workload, "figures") and step == ("cpu" if defines(workload, "cpu") else "reference"):
+        drawn = workload().figures(store.read(folder / "prepare.h5"), store.read(folder / f"{step}.h5"))
+        worst["figures"] = plots.stored(drawn)
+    return worst
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from speedproof.files.atomic import write_json
 from speedproof.files.text import read_versioned_json
-from speedproof.harness import provenance
+from speedproof.harness import plots, provenance
 from speedproof.harness.jobs import Status, fingerprint, read_status
 
 FORMAT_VERSION = 1
@@ -22,7 +22,7 @@ def median(timing: Mapping[str, Any]) -> float:
     return statistics.median(timing["samples"])
 
 
-def _row(case: Mapping[str, Any], backend: str, status: Status, verdict: Status) -> Row:
+def _row(case: Mapping[str, Any], step: str, status: Status, verdict: Status) -> Row:
     timings = status.get("timings", [])
     messages = [status.get("message"), verdict.get("message")]
     warnings = [*status.get("warnings", ()), *verdict.get("warnings", ())]
@@ -33,7 +33,9 @@ def _row(case: Mapping[str, Any], backend: str, status: Status, verdict: Status)
         "workload": case["workload"],
         "case": case["case"],
         "variant": "default",
-        "backend": status.get("backend", backend),
+        "advisory": False,
+        **case["variants"].get(step, {}),
+        "backend": status.get("backend", _PATHS[step.partition("-")[0]]),
         "status": "failed" if verdict.get("status") == "failed" else status["status"],
         "valid": verdict.get("valid"),
         "seconds": median(timings[-1]) if timings else None,
@@ -72,11 +74,25 @@ def _speedups(rows: Mapping[str, Row]) -> dict[str, float | None]:
     return parts
 
 
+def _variant_speedups(rows: Mapping[str, Row], step: str, parts: Mapping[str, float | None]) -> dict[str, float | None]:
+    """Against the default of its own back end, which its job timed too; and through that, against the reference."""
+    row, kind = rows[step], step.partition("-")[0]
+    if not (row["valid"] and rows[kind]["valid"] and row["baseline"]) or row["used_device"] is False:
+        return {"default": None, "total": None}
+    ratio = median(row["baseline"]) / row["seconds"]
+    if kind == "cpu":
+        total = parts["algorithm"] and parts["algorithm"] * (parts["threads"] or 1)
+    else:
+        total = parts["total"] if parts["hardware"] or parts["not_split"] else None
+    return {"default": ratio, "total": total and total * ratio}
+
+
 def summarize(outline_json: str, outdir: Path) -> Summary:
     """Write and return the summary of the jobs in a plan's outline."""
     outline = json.loads(outline_json)
     runs: list[Row] = []
     cases = []
+    figures: dict[str, dict[str, list[plots.Stored]]] = {}
     for case in outline["cases"]:
         statuses = {step: read_status(outdir / case["folder"], step) for step in case["steps"]}
         prepared = statuses["prepare"]
@@ -85,10 +101,15 @@ def summarize(outline_json: str, outdir: Path) -> Summary:
         if case["gpu_is_off"]:
             statuses["gpu"] = {"status": "skipped", "message": "the config has gpu: off"}
         rows = {
-            step: _row(case, backend, statuses[step], statuses.get(f"{step}.verdict", {}))
-            for step, backend in _PATHS.items()
+            step: _row(case, step, statuses[step], statuses.get(f"{step}.verdict", {}))
+            for step in (*_PATHS, *case["variants"])
             if step in statuses
         }
+        speedups = _speedups(rows)
+        for step in case["variants"]:
+            rows[step]["speedups"] = _variant_speedups(rows, step, speedups)
+        drawn = [figure for status in statuses.values() for figure in status.get("figures", ())]
+        figures.setdefault(case["workload"], {})[case["case"]] = drawn
         rows["reference"]["warnings"][:0] = prepared.get("warnings", ())
         runs += rows.values()
         cases.append(
@@ -97,17 +118,18 @@ def summarize(outline_json: str, outdir: Path) -> Summary:
                 "case": case["case"],
                 "parameters": prepared.get("parameters", {}),
                 "provenance": prepared.get("provenance"),
-                "speedups": _speedups(rows),
+                "speedups": speedups,
             }
         )
     summary = {
         "format_version": FORMAT_VERSION,
         "key": fingerprint(outline_json),
-        "passed": all(row["status"] != "failed" and row["valid"] is not False for row in runs),
+        "passed": all(row["advisory"] or (row["status"] != "failed" and row["valid"] is not False) for row in runs),
         "config": outline["config"],
         "provenance": provenance.describe_machine(),
         "cases": cases,
         "runs": runs,
+        "figures": {workload: plots.merged(by_case) for workload, by_case in figures.items()},
     }
     write_json(outdir / "summary.json", summary)
     return summary

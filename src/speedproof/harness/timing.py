@@ -1,5 +1,6 @@
 """Timing one path of a workload, so that the clock sees all of its work and none of the harness's."""
 
+import functools
 import os
 import sys
 import time
@@ -40,8 +41,10 @@ class Schedule:
 class Call:
     """One call of `workload.<method>` on its own copy of the data. Iterating over it gives its blocks."""
 
-    def __init__(self, workload: Workload, method: str, data: Data, device: Device | None = None) -> None:
-        self._function = getattr(workload, method)
+    def __init__(
+        self, workload: Workload, method: str, data: Data, device: Device | None = None, options: Data | None = None
+    ) -> None:
+        self._function = functools.partial(getattr(workload, method), **(options or {}))
         self._arguments = (store.fresh(data), device) if method == "cuda" else (store.fresh(data),)
         self._device = device
         self.seconds = 0.0

@@ -1,14 +1,12 @@
 """A problem as the fast paths take it: measured in cells, so that a position is its own index into the tables."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from speedproof.errors import InputError
-from speedproof.particles.model import Estimator, Grid, Problem
-
-MAX_STEP_CELLS = 1e12
+from speedproof.particles.model import Estimator, Grid, Piece, Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,15 +51,18 @@ def walk_of(problem: Problem, dtype: type = np.float64) -> Walk:
     return Walk(cells, cumulative / cumulative[-1], drift, noise, problem.count, problem.seed, problem.frames)
 
 
-def check_step(problem: Problem) -> None:
-    """Refuse a step so long that float64 would lose the particle's place in the domain."""
-    gap, size = float(problem.grid.spacing.min()), float(problem.U.max()) - float(problem.U.min())
-    cells = max(abs(problem.coefCT) * problem.dt * size / gap, problem.sigma * problem.dt**0.5) / gap
-    if cells > MAX_STEP_CELLS:
-        raise InputError(
-            f"one step could move a particle {cells:.1e} cells; the limit is {MAX_STEP_CELLS:g}. "
-            "Check the units of U, sigma, T and bounds."
-        )
+def start_of(walk: Walk) -> Walk:
+    """The walk's first frame alone, in float64."""
+    return replace(walk, drift=walk.drift[:0].astype(np.float64), frames=1)
+
+
+def in_units(pieces: Iterator[Piece], grid: Grid) -> Iterator[Piece]:
+    """From cells back to the units of `grid`, in place."""
+    for piece in pieces:
+        for axis, (low, gap, high) in enumerate(zip(grid.low, grid.spacing, grid.high, strict=True)):
+            along = piece.positions[..., axis]
+            np.minimum(along * gap + low, high, out=along)
+        yield piece
 
 
 def estimator_of(estimator: Estimator) -> Estimator:

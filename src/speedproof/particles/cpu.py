@@ -94,6 +94,12 @@ def survey(cloud: Walk | Samples, count: int | None = None) -> np.ndarray:
     return np.concatenate([particles.run(at, plans[at : at + _WINDOW_FRAMES], grid) for at in starts])
 
 
+def spread(samples: Samples) -> np.ndarray:
+    moments = survey(samples)[0]
+    squares = np.array([moments["square0"], moments["square1"]])[-len(samples.grid.axes) :]
+    return np.sqrt(np.maximum(squares, 0) / max(samples.count - 1, 1))
+
+
 def _windows(sizes: np.ndarray) -> Iterator[slice]:
     ends, start = np.cumsum(sizes), 0
     while start < len(sizes):

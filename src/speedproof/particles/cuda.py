@@ -160,16 +160,13 @@ def _checked(result: np.ndarray) -> np.ndarray:
     return result[:-1]
 
 
-def survey(cloud: Samples, device: Device, budget: Budget) -> np.ndarray:
-    """The moments that a bandwidth needs."""
+def spread(cloud: Samples, device: Device, budget: Budget) -> np.ndarray:
     particles = _Cloud(cloud, _Tables(cloud.grid), device, budget.particles)
     result = device.zeros(_MOMENT_WORDS + 1)
     _surveyed(particles, result[-1:], result[:-1])
-    count, sum0, sum1, square0, cross, square1 = _checked(device.download(result))
-    moments, divisor = np.zeros(1, plan.MOMENTS), max(count, 1)
-    moments["count"], moments["cross"] = count, cross - sum0 * sum1 / divisor
-    moments["square0"], moments["square1"] = square0 - sum0**2 / divisor, square1 - sum1**2 / divisor
-    return moments
+    count, sum0, sum1, square0, _, square1 = _checked(device.download(result))
+    squares = np.array([square0 - sum0**2 / count, square1 - sum1**2 / count])[-len(cloud.grid.axes) :]
+    return np.sqrt(np.maximum(squares, 0) / max(count - 1, 1))
 
 
 def _describe(estimator: Estimator, capacity: int, setup: np.ndarray) -> None:

@@ -45,13 +45,13 @@ class Grid:
     @property
     def floor_below(self) -> float:
         """A rule's bandwidth is floored where the samples' variance, in squared spacings, is less than this."""
-        return 1.0 if self.boundary else 1e-12
+        return 1.0 if self.boundary else 1e-100
 
     def cell_widths(self) -> list[np.ndarray]:
         """For each axis, the trapezoid rule's weights: the width of the cell round each node."""
         return [np.diff(np.concatenate([axis[:1], (axis[:-1] + axis[1:]) / 2, axis[-1:]])) for axis in self.axes]
 
-    def integrate(self, values: np.ndarray) -> np.ndarray:
+    def integrate(self, values: np.ndarray) -> Any:
         """The trapezoid integral over the trailing axes."""
         for widths in reversed(self.cell_widths()):
             values = values @ widths

@@ -9,7 +9,7 @@ from scipy import interpolate as scipy_interpolate
 from scipy import stats
 
 from speedproof.particles import noise
-from speedproof.particles.model import REACH, Estimator, Grid, Piece, Problem, Samples
+from speedproof.particles.model import MAX_VALUE, REACH, BadSample, Estimator, Grid, Piece, Problem, Samples
 
 _PAIRS_AT_ONCE = 2**20
 
@@ -52,11 +52,21 @@ def confine(x: np.ndarray, grid: Grid) -> np.ndarray:
     return np.where(outside, grid.high - np.abs((x - grid.low) % (2 * length) - length), x)
 
 
+def _usable(samples: Samples) -> np.ndarray:
+    if not (np.abs(samples.points) <= MAX_VALUE).all():
+        raise BadSample
+    return samples.points
+
+
+def spread(samples: Samples) -> np.ndarray:
+    return np.std(_usable(samples) - samples.points[0], axis=0, ddof=int(samples.count > 1))
+
+
 def positions(cloud: Problem | Samples) -> Iterator[np.ndarray]:
     """The particles at each frame, by the Euler-Maruyama scheme."""
     grid = cloud.grid
     if isinstance(cloud, Samples):
-        yield confine(cloud.points, grid)
+        yield confine(_usable(cloud), grid)
         return
     x = sample(cloud)
     yield x
@@ -67,7 +77,8 @@ def positions(cloud: Problem | Samples) -> Iterator[np.ndarray]:
         yield x
 
 
-def paths(cloud: Problem | Samples) -> Iterator[Piece]:
+def paths(cloud: Problem | Samples, most: int) -> Iterator[Piece]:
+    """A frame at a time, whatever the most particles that were asked for."""
     return (Piece(frame, 0, x[None]) for frame, x in enumerate(positions(cloud)))
 
 
@@ -97,7 +108,7 @@ def kernel_covariance(x: np.ndarray, estimator: Estimator) -> tuple[np.ndarray, 
     (count, axes), grid = x.shape, estimator.grid
     factor = (count * ((axes + 2) / 4 if estimator.rule == "silverman" else 1)) ** (-1 / (axes + 4))
     cells = np.outer(grid.spacing, grid.spacing)
-    variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(x.T, ddof=int(count > 1))) / cells)
+    variances, directions = np.linalg.eigh(np.atleast_2d(np.cov((x - x[0]).T, ddof=int(count > 1))) / cells)
     is_narrow = variances < max(grid.floor_below, 1e-12 * variances.max())
     widths = np.where(is_narrow, np.maximum(factor**2 * variances, 1 - variances), factor**2 * variances)
     return (directions * np.maximum(widths, 1e-12 * widths.max())) @ directions.T * cells, not is_narrow.any()

@@ -2,6 +2,8 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,7 +47,7 @@ def figures(section: Section) -> list[Figure]:
               duration(median(timing)), quartiles(timing["samples"]))
         for row in section.runs
         for timing in row["timings"]
-        if row["valid"]
+        if row["valid"] and row["variant"] == "default"
     ]  # fmt: skip
     gains = [
         _Mark(case["case"], title, colour, case["speedups"][part], ratio(case["speedups"][part]))
@@ -70,15 +72,25 @@ def _colour(backend: str, threads: int) -> str:
     return _COLOURS[{"reference": 0, "cpu": 1 + (threads > 1), "cuda": 3}[backend]]
 
 
-def _plot(marks: list[_Mark], axis_label: str, tick_label: Any) -> str:
+@contextmanager
+def drawing(height_inches: float) -> Iterator[tuple[Any, io.StringIO]]:
+    """A canvas in the report's style, and the text that holds its SVG after the block."""
     import matplotlib
-    from matplotlib import figure, ticker
+    from matplotlib import figure
+
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph")  # A name in a script that the font lacks is in the tables.
+        canvas, text = figure.Figure(figsize=(6, height_inches), layout="constrained"), io.StringIO()
+        yield canvas, text
+        canvas.savefig(text, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
+
+
+def _plot(marks: list[_Mark], axis_label: str, tick_label: Any) -> str:
+    from matplotlib import ticker
 
     cases = list(dict.fromkeys(mark.case for mark in marks))
     places = [index + 0.8 * cases.index(mark.case) for index, mark in enumerate(marks)]
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph")  # A name in a script that the font lacks is in the tables.
-        canvas = figure.Figure(figsize=(6, 1.15 + 0.21 * (places[-1] + 1)), layout="constrained")
+    with drawing(1.15 + 0.21 * (places[-1] + 1)) as (canvas, text):
         axes = canvas.add_subplot(xscale="log", xlabel=axis_label)
         legend: dict[str, Any] = {}
         for place, mark in zip(places, marks, strict=True):
@@ -102,6 +114,4 @@ def _plot(marks: list[_Mark], axis_label: str, tick_label: Any) -> str:
         axes.set_yticks([(group[0] + group[-1]) / 2 for group in groups], [case[:24] for case in cases])
         axes.tick_params(axis="y", length=0)
         canvas.legend(legend.values(), legend.keys(), loc="outside upper center", ncols=4, fontsize=9, columnspacing=1)
-        text = io.StringIO()
-        canvas.savefig(text, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
     return text.getvalue()

@@ -9,6 +9,7 @@ from speedproof.harness.plan import slug
 from speedproof.harness.summary import read_summary
 from speedproof.report import tables
 from speedproof.report.figures import figures
+from speedproof.report.own_figures import own_figures
 
 _METHOD = (
     "Algorithm is the reference against cpu, on one thread each. Threads is cpu on one thread against all. "
@@ -29,10 +30,10 @@ def write_report(outdir: Path) -> Path:
 
     summary = read_summary(outdir / "summary.json")
     sections = tables.sections(summary)
-    plots = {section.name: figures(section) for section in sections}
+    plots = {section.name: [*figures(section), *own_figures(section)] for section in sections}
     files = {(name, plot.name): f"figures/{slug(name)}-{plot.name}.svg" for name in plots for plot in plots[name]}
     for stale in (outdir / "figures").glob("*.svg"):
-        if stale.name.endswith(("-speedup.svg", "-times.svg")):
+        if re.search(r"-(speedup|times|figure\d+)\.svg$", stale.name):
             stale.unlink()  # It may show a speed-up that no longer holds.
     for name in plots:
         for plot in plots[name]:

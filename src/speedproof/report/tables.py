@@ -30,10 +30,12 @@ class Section:
     cases: list[dict[str, Any]]
     runs: list[Row]
     speedups: Table
+    variants: Table
     results: Table
     checks: Table
     inputs: Table
     notes: list[str]
+    figures: list[dict[str, Any]]
 
 
 def _digits(value: float) -> str:
@@ -68,12 +70,15 @@ def _spread(samples: list[float]) -> str:
 
 
 def path_name(row: Row, timing: Mapping[str, Any] | None) -> str:
+    name = row["backend"] + ("" if row["variant"] == "default" else f" ({row['variant']})")
     if timing is None or row["backend"] == "cuda":
-        return row["backend"]
-    return f"{row['backend']}, {timing['threads']} thread{'s' * (timing['threads'] > 1)}"
+        return name
+    return f"{name}, {timing['threads']} thread{'s' * (timing['threads'] > 1)}"
 
 
 def _verdict(row: Row) -> str:
+    if row.get("advisory") and (row["status"] == "failed" or row["valid"] is False):
+        return f"{'failed' if row['status'] == 'failed' else 'invalid'} (advisory)"
     if row["status"] != "ok":
         return "FAILED" if row["status"] == "failed" else "skipped"
     return {True: "valid", False: "INVALID", None: "not validated"}[row["valid"]]
@@ -103,6 +108,15 @@ def _speedups(cases: list[dict[str, Any]]) -> Table:
     return Table("Speed-up", ["Case", *header], rows)
 
 
+def _variants(runs: list[Row]) -> Table:
+    rows = [
+        [row["case"], path_name(row, None), *(ratio(row["speedups"][part]) for part in ("default", "total"))]
+        for row in runs
+        if row["variant"] != "default" and row["timings"]
+    ]
+    return Table("Variants", ["Case", "Variant", "Against its default", "Total"], rows, 2)
+
+
 def _checks(runs: list[Row]) -> Table:
     names = list(dict.fromkeys(name for row in runs for name in row["checks"]))
 
@@ -110,7 +124,7 @@ def _checks(runs: list[Row]) -> Table:
         return NONE if value is None else ("yes" if value else "NO") if isinstance(value, bool) else f"{value:.3g}"
 
     rows = [
-        [row["case"], row["backend"], *(show(row["checks"].get(name)) for name in names)]
+        [row["case"], path_name(row, None), *(show(row["checks"].get(name)) for name in names)]
         for row in runs
         if row["checks"]
     ]
@@ -133,11 +147,12 @@ def _notes(runs: list[Row]) -> list[str]:
     about: dict[str, list[str]] = {}
     for row in runs:
         for text in filter(None, [row["message"], *row["warnings"]]):
-            about.setdefault(text.rstrip("."), []).append(f"{row['case']} / {row['backend']}")
+            about.setdefault(text.rstrip("."), []).append(f"{row['case']} / {path_name(row, None)}")
     return [f"{', '.join(names)}: {text}." for text, names in about.items()]
 
 
 def _outcome(runs: list[Row]) -> tuple[bool, str]:
+    runs = [row for row in runs if not row.get("advisory")]
     failed, invalid = (sum(row["status"] == "failed" for row in runs), sum(row["valid"] is False for row in runs))
     if failed or invalid:
         return False, ", ".join(
@@ -154,8 +169,10 @@ def sections(summary: Summary) -> list[Section]:
         runs = [row for row in summary["runs"] if row["workload"] == name]
         header = ["Case", "Back end", "Verdict", "Max error", "Tolerance", "Median", "Middle half", "First call"]
         results = Table("Results", header, list(_results(runs)), 3)
-        tables = (_speedups(cases), results, _checks(runs), _inputs(cases))
-        found.append(Section(name, *_outcome(runs), cases, runs, *tables, _notes(runs)))
+        tables = (_speedups(cases), _variants(runs), results, _checks(runs), _inputs(cases))
+        found.append(
+            Section(name, *_outcome(runs), cases, runs, *tables, _notes(runs), summary.get("figures", {}).get(name, []))
+        )
     return found
 
 
@@ -163,6 +180,8 @@ def headline(summary: Summary) -> str:
     passed, verdict = _outcome(summary["runs"])
     if not passed:
         return f"Not passed: {verdict}."
+    if any(row["status"] == "failed" or row["valid"] is False for row in summary["runs"]):
+        return "Passed: every result is valid, but for advisory variants."
     return "Passed: every result is valid." if verdict == "valid" else f"Passed, but {verdict}."
 
 

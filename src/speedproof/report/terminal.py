@@ -33,6 +33,7 @@ def print_outcome(plan: Plan) -> None:
         without_first_call = tables.Table("", results.header[:-1], [row[:-1] for row in results.rows], 3)
         lines += ["", f"{section.name}: {section.verdict}"]
         lines += [*_aligned(without_first_call), *_aligned(section.checks), *_aligned(section.speedups)]
+        lines += _aligned(section.variants)
         lines += ["", *(f"  {note}" for note in section.notes)] if section.notes else []
     lines += [
         "",

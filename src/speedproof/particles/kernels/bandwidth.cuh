@@ -40,7 +40,7 @@ DEVICE void add_moments(const Setup& setup, const Chunk& chunk, int frames, Mome
     });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 survey(const double* __restrict__ tables, const double* __restrict__ doubles, const float* __restrict__ floats,
        long long base, int count, int frames, double* fault, double* moments) {
     const Setup& setup = *(const Setup*)tables;

@@ -133,7 +133,7 @@ DEVICE void deposit_frames(const Setup& setup, const Chunk& chunk, int first, in
 }
 
 // `action` BIN means: as each frame's plan says. `on_pilot` picks the grid.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 deposit(const double* __restrict__ tables, const double* doubles, const float* floats, long long base, int count,
         int first, int stop, double* kept, double* fault, int action, int on_pilot,
         const double* __restrict__ moments, const double* __restrict__ plans, const double* __restrict__ pilots,

@@ -153,7 +153,7 @@ DEVICE void record_frames(const Setup& setup, const Chunk& chunk, int first, int
 }
 
 // Writes the positions, as (frames, particles, axes).
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 record(const double* __restrict__ tables, const double* doubles, const float* floats, long long base, int count,
        int first, int stop, double* kept, double* fault, double* __restrict__ out) {
     const Setup& setup = *(const Setup*)tables;

@@ -1,0 +1,182 @@
+"""A user's fields, such as `m0` and `U`, from `.npy`, `.npz`, HDF5 and CSV files."""
+
+import math
+import re
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speedproof.errors import InputError, unknown
+from speedproof.files.containers import is_container, open_arrays
+from speedproof.files.numbers import Numbers, read_numbers, to_number
+from speedproof.particles.checks import MAX_DENSITY_VALUES
+from speedproof.particles.model import Problem
+
+FIELDS = ("m0", "U", "terminal_cost", "running_cost")
+_AXES = {"t": "t", "time": "t", "x": "x", "y": "y"}
+_COUNTERS = ("", "i", "index", "node", "step", "frame", "unnamed: 0")
+_OFF_NODE = 0.1  # Of a spacing: coordinates are often rounded.
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    where: str
+    values: np.ndarray
+    coordinates: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Those of t, x and y that the file states."""
+    is_table: bool = False
+
+
+def source_of(key: str, value: Any, folder: Path) -> tuple[Path, str | None] | None:
+    """The file that a key names, and the array in it; None for values that are written out."""
+    if isinstance(value, list):
+        return None
+    parts = value if isinstance(value, Mapping) else {"file": value}
+    for part in parts:
+        if part not in ("file", "array"):
+            raise InputError(f"{key}: {unknown('key', part, ('file', 'array'))}")
+    if not isinstance(parts.get("file"), str):
+        raise InputError(f"{key} is {value!r:.60}; name a file, or give {{file: FILE, array: NAME}}.")
+    return folder / Path(parts["file"]).expanduser(), None if parts.get("array") is None else str(parts["array"])
+
+
+def read_field(key: str, path: Path, name: str | None) -> Field:
+    """The array or column called `name`; without one, that called `key`, or the only one."""
+    if path.suffix.lower() in (".xls", ".xlsx", ".ods", ".pkl", ".pickle"):
+        raise InputError(f"{path}: save it as CSV, .npy, .npz or HDF5.")
+    return _from_container(key, path, name) if is_container(path) else _from_table(key, path, name)
+
+
+def _plain(name: str) -> str:
+    """A name without its group, its unit or its case."""
+    return re.sub(r"\s*[(\[].*", "", name.rpartition("/")[2]).strip().lower()
+
+
+def _named(key: str, name: str | None, names: list[str], path: Path) -> list[str]:
+    """The names that may hold `key`."""
+    wanted = (name or key).lstrip("/")
+    matches = [one for one in names if one == wanted] or [one for one in names if _plain(one) == wanted.lower()]
+    if name and not matches:
+        raise InputError(f"{path}: {unknown('array', name, names[:20])}")
+    labels = (*_AXES, *_COUNTERS[1:])
+    others = [other.lower() for other in FIELDS if other != key]
+    return matches or [one for one in names if _plain(one) not in (*labels, *others)]
+
+
+def _which(key: str, path: Path, names: list[str]) -> InputError:
+    listed = ", ".join(map(repr, names[:12])) or "no array"
+    return InputError(f"{path}: holds {listed}; say which is {key}, as {key}: {{file: {path.name}, array: NAME}}.")
+
+
+def _from_container(key: str, path: Path, name: str | None) -> Field:
+    with ExitStack() as stack:
+        every = open_arrays(path, stack, 16 * MAX_DENSITY_VALUES)
+        arrays = {one: stored for one, stored in every.items() if stored.shape and not stored.is_attribute}
+        found = _named(key, name, list(arrays), path)
+        if len(found) != 1:
+            raise _which(key, path, list(arrays))
+        stored = arrays[found[0]]
+        if math.prod(stored.shape) > MAX_DENSITY_VALUES:
+            raise InputError(f"{stored.where}: has shape {stored.shape}; the limit is {MAX_DENSITY_VALUES:,} values.")
+        values = stored.whole()
+        if values.ndim == 2 and 1 in values.shape:
+            values = values.ravel()
+        coordinates = {
+            one: axis.whole()
+            for one, axis in arrays.items()
+            if one in ("x", "y") and one != found[0] and axis.is_float and len(axis.shape) == 1
+            and axis.shape[0] in values.shape
+        }  # fmt: skip
+        return Field(stored.where, values, coordinates)
+
+
+def _pivoted(path: Path, table: Numbers, axes: Mapping[str, int], column: int) -> Field:
+    """From one row for each node, in any order."""
+    names = sorted(axes)
+    nodes, places = zip(*(np.unique(table.values[:, axes[one]], return_inverse=True) for one in names), strict=True)
+    shape = tuple(map(len, nodes))
+    flat = np.asarray(np.ravel_multi_index(places, shape))
+    order = np.argsort(flat, kind="stable")
+    if len(repeats := np.flatnonzero(np.diff(flat[order]) == 0)):
+        first, second = (table.lines[at] for at in order[repeats[0] :][:2])
+        raise InputError(f"{path}, line {second}: has the same {' and '.join(names)} as line {first}.")
+    if len(flat) != math.prod(shape):
+        sizes = " and ".join(f"{size:,} of {one}" for one, size in zip(names, shape, strict=True))
+        raise InputError(f"{path}: has values {sizes}, so it needs {math.prod(shape):,} rows, not {len(flat):,}.")
+    return Field(str(path), table.values[order, column].reshape(shape), dict(zip(names, nodes, strict=True)))
+
+
+def _guessed_headings(key: str, values: np.ndarray) -> list[str]:
+    """No grid has two nodes on an axis, and no field repeats its coordinates: such columns are x, or x and y."""
+    if values.shape[1] == 2 and len(values) > 2:
+        return ["x", key]
+    if values.shape[1] == 3:
+        sizes = [len(np.unique(values[:, at])) for at in (0, 1)]
+        if min(sizes) > 2 and math.prod(sizes) == len(values):
+            return ["x", "y", key]
+    return []
+
+
+def _from_table(key: str, path: Path, name: str | None) -> Field:
+    table = read_numbers(path)
+    values, headings = table.values, table.headings or _guessed_headings(key, table.values)
+    if len(headings) > 1 and headings[0] == "0":
+        headings = []  # Only pandas' numbers of the columns.
+    if not headings:
+        if name:
+            raise InputError(f"{path}: has no headings, so none is {name!r}.")
+        return Field(str(path), values.ravel() if 1 in values.shape else values, is_table=True)
+    plain = [_plain(re.split(r"[\\/]", heading)[0]) for heading in headings]
+    axes = {_AXES[one]: at for at, one in enumerate(plain) if one in _AXES}
+    found = set(_named(key, name, headings, path))
+    columns = [
+        at for at, one in enumerate(headings) if one in found and (name or plain[at] not in (*_AXES, *_COUNTERS))
+    ]
+    if len(columns) == 1:
+        return _pivoted(path, table, axes, columns[0]) if axes else Field(str(path), values[:, columns[0]])
+    # The columns are then the nodes of an axis, and so their headings differ only in a number.
+    if len(axes) > 1 or len({re.sub(r"[-+−]?[\d.,]+(e[-+]?\d+)?", "", headings[at]) for at in columns}) != 1:
+        raise _which(key, path, headings)
+    return _wide(key, path, table, axes, columns)
+
+
+def _wide(key: str, path: Path, table: Numbers, axes: Mapping[str, int], columns: list[int]) -> Field:
+    values, coordinates = table.values[:, columns], {one: table.values[:, at] for one, at in axes.items()}
+    if not axes and not table.headings[0]:  # Labels under an empty corner must be counts, or they'd be lost.
+        if not np.array_equal(table.values[:, 0], table.values[0, 0] + np.arange(len(values))):
+            raise InputError(f"{path}, line {table.lines[0] - 1}, column 1: is empty; head the column t, x or y.")
+    elif not axes and to_number(table.headings[-1]) is not None:
+        raise InputError(f"{path}: its first column is headed {table.headings[0]!r}; head it t, x or y.")
+    return Field(str(path), values.T if "y" in axes else values, coordinates, is_table=True)
+
+
+def shaped(given: Field, nodes: tuple[int, ...]) -> np.ndarray:
+    """A table has two axes, so a field in time may have a row for each node, or frames of a plane one after another."""
+    values = given.values
+    if not given.is_table or values.ndim != 2:
+        return values
+    if len(nodes) == 1:
+        return values.T if "x" in given.coordinates else values
+    is_stacked = values.shape[1] == nodes[1] and len(values) % nodes[0] == 0
+    return (
+        values.reshape(-1, *nodes)
+        if values.shape != nodes and (is_stacked or values.shape[1] == math.prod(nodes))
+        else values
+    )
+
+
+def check_coordinates(given: Field, problem: Problem) -> None:
+    """The solver takes its nodes from `bounds` and `T`; a file that states others is refused, not stretched."""
+    wanted = {"t": problem.dt * np.arange(problem.frames), **dict(zip("xy", problem.grid.axes, strict=False))}
+    for name, found in given.coordinates.items():
+        nodes = wanted.get(name, found)
+        if len(found) != len(nodes) or not np.abs(found - nodes).max() <= _OFF_NODE * np.ptp(nodes) / len(nodes):
+            raise InputError(
+                f"{given.where}: its {name} has {len(found):,} values from {found[0]:g} to {found[-1]:g}, but "
+                f"{'T' if name == 't' else 'bounds'} makes {len(nodes):,} evenly spaced ones from {nodes[0]:g} to "
+                f"{nodes[-1]:g}, both ends included."
+            )
