@@ -4,16 +4,14 @@ The two take turns in one process, get the same list of float32 arrays, and allo
 Exits with status 1 below a floor.
 """
 
-import statistics
 import sys
-import time
 
 import muvera
 import numpy as np
+from rounds import in_turns
 
 from speedproof import fde
 from speedproof.harness.provenance import describe_machine
-from speedproof.harness.timing import on_threads
 
 ROUNDS = 9
 FLOORS = {None: 6, 16: 3}  # By AMS dimension.
@@ -37,15 +35,8 @@ def compare(docs: list[np.ndarray], ams: int | None) -> float:
     differing = int((np.abs(calls[0]() - calls[1]()).max(axis=1) > 1e-5).sum())
     if differing > len(docs) // 200:
         sys.exit(f"{differing} rows differ from muvera-python's")
-    samples: tuple[list[float], list[float]] = ([], [])
-    with on_threads(1):
-        for _ in range(ROUNDS):
-            for call, seconds in zip(calls, samples, strict=True):
-                started = time.perf_counter()
-                result = call()
-                seconds.append(time.perf_counter() - started)
-                del result
-    theirs, ours = map(statistics.median, samples)
+    samples = in_turns(calls, ROUNDS)
+    theirs, ours = np.median(samples, axis=1)
     ratios = np.divide(*samples)
     print(
         f"| {f'AMS {ams}' if ams else 'identity'} | {theirs * 1e3:.0f} ms | {ours * 1e3:.1f} ms | {theirs / ours:.1f}× "

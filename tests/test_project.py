@@ -17,6 +17,7 @@ STORED = ROOT / "tests" / "stored"
     ("module", "absent"),
     [
         ("speedproof.fde", ["cupy", "h5py", "numba", "snakemake", "speedproof.harness", "torch"]),
+        ("speedproof.particles", ["cupy", "h5py", "numba", "scipy", "snakemake", "speedproof.harness", "torch"]),
         ("speedproof.cli", ["numpy", "snakemake"]),
     ],
 )

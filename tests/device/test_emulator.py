@@ -237,3 +237,15 @@ def test_a_compile_error_names_its_line(device):
         device.launch(Kernel('/* one\ntwo */\nextern "C" __global__ void broken() { nothing(); }', "broken"), 1, 1)
     with pytest.raises(KernelError, match="did you mean 'reverse'"):
         kernel("revers")
+
+
+def test_a_file_may_include_its_own_files_once(tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "a.cuh").write_text('#include "b.cuh"\nconstexpr int A = B + 1;\n')
+    (tmp_path / "parts" / "b.cuh").write_text("constexpr int B = 6;\n")
+    source = '#include "parts/a.cuh"\n#include "parts/b.cuh"\nextern "C" __global__ void put(int* x) { *x = A * B; }'
+    (tmp_path / "put.cu").write_text(source)
+    device = get_device("emulated")
+    out = device.zeros(1, np.int32)
+    device.launch(Kernel(tmp_path / "put.cu", "put"), 1, 1, out)
+    assert device.download(out) == [42]

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from speedproof.harness import workflow
+from speedproof.harness import registry, workflow
 
 from support import NO_GPU, QUICK, ROOT, python, rows_of, shared_data, stand_in_gpu
 
@@ -155,7 +155,9 @@ def test_ending_the_command_ends_its_jobs(examples):
 
 def test_plain_snakemake_runs_real_embeddings(tmp_path):
     case = {"input": str(shared_data("scifact/colbertv2_400docs_100queries.npz")), "num_simhash_projections": 4}
-    (tmp_path / "my.yaml").write_text(json.dumps({**QUICK, "workloads": {"fde": {"cases": {"scifact": case}}}}))
+    (tmp_path / "my.yaml").write_text(
+        json.dumps({**QUICK, "run": ["fde"], "workloads": {"fde": {"cases": {"scifact": case}}}})
+    )
     flags = [
         "-m",
         "snakemake",
@@ -199,7 +201,8 @@ def test_gpu_check_needs_no_snakemake_and_says_when_there_is_no_gpu(tmp_path):
         (tmp_path / f"{name}.py").write_text("raise ImportError")
     done = python("-m", "speedproof", "gpu-check", "--outdir", "out", cwd=tmp_path, PYTHONPATH=str(tmp_path), **NO_GPU)
     assert (done.returncode, "no usable GPU" in done.stderr) == (3, True)
-    assert rows_of(tmp_path / "out")[1]["fde", "tiny", "emulated"]["valid"]
+    rows = rows_of(tmp_path / "out")[1]
+    assert [key[0] for key, row in rows.items() if key[2] == "emulated" and row["valid"]] == registry.installed()
 
 
 def test_without_a_compiler_the_emulator_is_skipped_with_the_cure(examples):

@@ -37,7 +37,7 @@ def _in_cells(grid: Grid) -> Grid:
 def walk_of(problem: Problem, dtype: type = np.float64) -> Walk:
     grid, spacing, cells = problem.grid, problem.grid.spacing, _in_cells(problem.grid)
     cumulative = np.cumsum(problem.m0 * functools.reduce(np.multiply.outer, cells.cell_widths()))
-    drift = np.empty((problem.frames - 1, *grid.shape, len(grid.axes)), dtype)
+    drift: np.ndarray = np.empty((problem.frames - 1, *grid.shape, len(grid.axes)), dtype)
     for axis, gap in enumerate(spacing) if len(drift) else ():
         U, out = np.moveaxis(problem.U[:-1], axis + 1, 0), np.moveaxis(drift[..., axis], axis + 1, 0)
         scale = -problem.coefCT * problem.dt / (2 * gap * gap)

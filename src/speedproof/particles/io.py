@@ -19,6 +19,7 @@ from speedproof.particles.model import Problem
 FIELDS = ("m0", "U", "terminal_cost", "running_cost")
 _AXES = {"t": "t", "time": "t", "x": "x", "y": "y"}
 _COUNTERS = ("", "i", "index", "node", "step", "frame", "unnamed: 0")
+_ACROSS = "row of headings"  # Beside a column of x they are t, or in a plane y.
 _OFF_NODE = 0.1  # Of a spacing: coordinates are often rounded.
 
 
@@ -53,7 +54,7 @@ def read_field(key: str, path: Path, name: str | None) -> Field:
 
 def _plain(name: str) -> str:
     """A name without its group, its unit or its case."""
-    return re.sub(r"\s*[(\[].*", "", name.rpartition("/")[2]).strip().lower()
+    return re.sub(r"\s*[(\[].*", "", name).rpartition("/")[2].strip().lower()
 
 
 def _named(key: str, name: str | None, names: list[str], path: Path) -> list[str]:
@@ -151,6 +152,9 @@ def _wide(key: str, path: Path, table: Numbers, axes: Mapping[str, int], columns
             raise InputError(f"{path}, line {table.lines[0] - 1}, column 1: is empty; head the column t, x or y.")
     elif not axes and to_number(table.headings[-1]) is not None:
         raise InputError(f"{path}: its first column is headed {table.headings[0]!r}; head it t, x or y.")
+    across = [to_number(table.headings[at]) for at in columns]
+    if axes and None not in across and across != list(range(len(across))):
+        coordinates["x" if "x" not in axes else _ACROSS] = np.array(across)
     return Field(str(path), values.T if "y" in axes else values, coordinates, is_table=True)
 
 
@@ -160,7 +164,7 @@ def shaped(given: Field, nodes: tuple[int, ...]) -> np.ndarray:
     if not given.is_table or values.ndim != 2:
         return values
     if len(nodes) == 1:
-        return values.T if "x" in given.coordinates else values
+        return values.T if "x" in given.coordinates and "t" not in given.coordinates else values
     is_stacked = values.shape[1] == nodes[1] and len(values) % nodes[0] == 0
     return (
         values.reshape(-1, *nodes)
@@ -172,11 +176,13 @@ def shaped(given: Field, nodes: tuple[int, ...]) -> np.ndarray:
 def check_coordinates(given: Field, problem: Problem) -> None:
     """The solver takes its nodes from `bounds` and `T`; a file that states others is refused, not stretched."""
     wanted = {"t": problem.dt * np.arange(problem.frames), **dict(zip("xy", problem.grid.axes, strict=False))}
+    wanted[_ACROSS] = wanted.get("y", wanted["t"])
     for name, found in given.coordinates.items():
         nodes = wanted.get(name, found)
         if len(found) != len(nodes) or not np.abs(found - nodes).max() <= _OFF_NODE * np.ptp(nodes) / len(nodes):
+            key = "T" if nodes is wanted["t"] else "bounds"
             raise InputError(
                 f"{given.where}: its {name} has {len(found):,} values from {found[0]:g} to {found[-1]:g}, but "
-                f"{'T' if name == 't' else 'bounds'} makes {len(nodes):,} evenly spaced ones from {nodes[0]:g} to "
+                f"{key} makes {len(nodes):,} evenly spaced ones from {nodes[0]:g} to "
                 f"{nodes[-1]:g}, both ends included."
             )

@@ -46,6 +46,7 @@ class Particles(Workload):
         "torch": Variant("cpu", {"variant": "torch"}, **_TORCH),  # type: ignore[arg-type]
         "cuda_direct": Variant("cuda", {"variant": "direct"}, cases=_LADDER),
         "cuda_mixed": Variant("cuda", {"variant": "mixed"}, cases=_LADDER),
+        # Advisory, since torch may lack a card that CuPy has.
         "cuda_torch": Variant("cuda", {"variant": "torch"}, needs_gpu=True, advisory=True, **_TORCH),  # type: ignore[arg-type]
     }
 

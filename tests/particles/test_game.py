@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from speedproof import particles
+from speedproof.errors import SpeedproofWarning
+from speedproof.particles import problems
+
+
+@pytest.fixture(scope="module")
+def crowd():
+    return particles.solve_mfg(**problems.crowd(nodes=41), num_particles=20_000)
+
+
+@pytest.mark.parametrize("boundary", ["reflecting", "periodic"])
+def test_the_value_function_is_that_of_the_cole_hopf_transform(boundary):
+    x, y, t = np.linspace(0, 2, 81)[:, None], np.linspace(0, 1, 61), np.linspace(0, 0.5, 26)[:, None, None]
+    k, sigma, coefficient = np.pi * (1 + (boundary == "periodic")), 0.4, 0.8
+    mode = np.cos(k * x / 2) * np.cos(k * y) if boundary == "reflecting" else np.sin(k * x / 2 + 1) * np.sin(k * y)
+    expected = -(sigma**2) / coefficient * np.log(1 + 0.7 * mode * np.exp(-(sigma**2) / 2 * 1.25 * k**2 * (0.5 - t)))
+    arguments = {
+        "bounds": ((0, 2), (0, 1)),
+        "T": 0.5,
+        "Nt": 25,
+        "sigma": sigma,
+        "coefCT": coefficient,
+        "boundary": boundary,
+    }
+    game = particles.solve_mfg(np.ones(mode.shape), expected[-1], running_cost=np.full(mode.shape, 3), **arguments)
+    assert np.abs(game.U - 3 * (0.5 - t) - expected).max() < 3e-3 * np.ptp(expected)
+    assert (game.converged, game.residual) == (True, 0)
+
+
+def test_the_lq_games_riccati_drift_solves_its_hjb_equation():
+    known, x = problems.lq_game(), np.linspace(-2, 3, 256)
+    arguments = {key: value for key, value in known.arguments.items() if key != "U"}
+    running = x**2 / 2 + (x - known.means[:, None]) ** 2
+    game = particles.solve_mfg(**arguments, terminal_cost=3 * x**2, running_cost=running, Nt=50)
+    np.testing.assert_allclose(np.diff(game.U)[:, 60:200], np.diff(known.arguments["U"])[:, 60:200], atol=1e-4)
+
+
+def test_the_crowd_reaches_a_fixed_point_and_keeps_its_mass(crowd):
+    x, arguments = np.linspace(0, 1, 41), problems.crowd(nodes=41)
+    assert crowd.converged
+    np.testing.assert_allclose(np.trapezoid(np.trapezoid(crowd.density, x), x), 1, atol=1e-3)
+    # The best answer to the crowd as it moves, taken as a given cost, is to move the same way.
+    again = particles.solve_mfg(
+        **{**arguments, "congestion": 0}, running_cost=0.5 * crowd.density, num_particles=20_000
+    )
+    assert np.abs(again.density - crowd.density).max() < 0.01 * crowd.density[-1].max()
+    alone = particles.solve_mfg(**{**arguments, "congestion": 0}, num_particles=20_000)
+    assert alone.density[-1].max() > 5 * crowd.density[-1].max()
+
+
+def finite_volumes(m0, U, sigma, T, refine):
+    """The last frame on cells of the unit square, by central fluxes and Heun's method, with none through a wall."""
+    cells = refine * (len(m0) - 1)
+    centres, faces = (np.arange(cells) + 0.5) / refine, np.arange(1, cells) / refine
+
+    def at(values, *places):
+        return ndimage.map_coordinates(values, np.meshgrid(*places, indexing="ij"), order=1)
+
+    def rate(m, speed):
+        flux = speed * (m[1:] + m[:-1]) / 2 - sigma**2 / 2 * np.diff(m, axis=0) * cells
+        return -np.diff(flux, axis=0, prepend=0, append=0) * cells
+
+    m = at(m0, centres, centres)
+    for frame in U[:-1]:
+        down, along = np.gradient(-0.5 * frame, 1 / (len(m0) - 1), edge_order=2)
+        down, along = at(down, faces, centres), at(along, centres, faces).T
+        substeps = int(4 * T / (len(U) - 1) * cells * max(np.abs(down).max(), np.abs(along).max())) + 1
+        for _ in range(substeps):
+            trial = m + T / (len(U) - 1) / substeps * (rate(m, down) + rate(m.T, along).T)
+            m = (m + trial + T / (len(U) - 1) / substeps * (rate(trial, down) + rate(trial.T, along).T)) / 2
+    return m / m.mean()
+
+
+def test_the_crowd_agrees_with_a_finite_volume_solve(crowd):
+    m0, width = problems.crowd(nodes=41)["m0"], 0.02
+    # Shorter steps through the same U, so that Euler's error is small beside the tolerance.
+    U = np.concatenate([np.repeat(crowd.U[:-1], 8, axis=0), crowd.U[-1:]])
+    density = particles.solve_fp_system(
+        m0, U, bounds=(0, 1), T=0.5, sigma=0.05, boundary="reflecting", num_particles=500_000, bandwidth=width
+    )[-1]
+    blurred = ndimage.gaussian_filter(finite_volumes(m0, crowd.U, 0.05, 0.5, 4), width * 160, mode="reflect")
+    expected = ndimage.map_coordinates(blurred, np.mgrid[:41, :41] * 4 - 0.5, order=1, mode="nearest")
+    assert np.abs(density - expected).max() < 0.03 * expected.max()
+
+
+def test_a_game_that_is_cut_short_says_so():
+    with pytest.warns(SpeedproofWarning, match="after 3 iterations"):
+        game = particles.solve_mfg(**problems.crowd(nodes=20, steps=10), max_iterations=3)
+    assert (game.converged, len(game.residuals)) == (False, 3)
