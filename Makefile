@@ -33,6 +33,7 @@ lint: $(call installed,$(TEST_EXTRAS))
 bench: $(call installed,$(TEST_EXTRAS))
 	"$(BIN)/python" benchmarks/fde_peer.py
 	"$(BIN)/python" benchmarks/fde_stream.py
+	"$(BIN)/python" benchmarks/particles_speed.py
 
 .venv/installed+%: pyproject.toml $(CONSTRAINTS)
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv

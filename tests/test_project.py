@@ -30,6 +30,12 @@ def test_the_readmes_python_runs():
     assert script(code + "print(rows.shape)") == "(50, 20480)\n"
 
 
+def test_the_particles_page_draws_its_picture(tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/particles.md").read_text(), re.DOTALL)
+    assert script(code + "print(m.shape)", cwd=tmp_path, MPLBACKEND="agg") == "(201, 161)\n"
+    assert (tmp_path / "well.png").stat().st_size
+
+
 def test_links_in_the_docs_lead_somewhere():
     for page in [ROOT / "README.md", ROOT / "results/README.md", *ROOT.glob("docs/*.md")]:
         for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):

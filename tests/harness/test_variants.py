@@ -14,6 +14,9 @@ from support import NO_GPU, QUICK, python, stand_in_gpu
 LADDER = """
 import numpy as np
 from speedproof import Lines, Maps, Tolerance, Variant, Workload
+from speedproof.device import Kernel
+
+SQUARE = Kernel('extern "C" __global__ void f(double* x, double* y) { int i = blockIdx.x; y[i] = x[i] * x[i]; }', "f")
 
 class Ladder(Workload):
     name = "ladder"
@@ -36,10 +39,10 @@ class Ladder(Workload):
         return {"y": data["x"] ** 2 + off}
 
     def cuda(self, data, device, twice=False):
-        x = device.upload(data["x"][:, None, None])
+        x, y = device.upload(data["x"]), device.empty(len(data["x"]))
         for _ in range(1 + twice):
-            y = device.matmul(x, x)
-        return {"y": device.download(y).ravel()}
+            device.launch(SQUARE, len(x), 1, x, y)
+        return {"y": device.download(y)}
 
     def figures(self, data, outputs):
         yield Lines("Last <i>$y$", {"y": ([len(data["x"])], outputs["y"][-1:])}, log="xy", cases="joined")

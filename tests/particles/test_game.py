@@ -43,11 +43,11 @@ def test_the_crowd_reaches_a_fixed_point_and_keeps_its_mass(crowd):
     x, arguments = np.linspace(0, 1, 41), problems.crowd(nodes=41)
     assert crowd.converged
     np.testing.assert_allclose(np.trapezoid(np.trapezoid(crowd.density, x), x), 1, atol=1e-3)
-    # The best answer to the crowd as it moves, taken as a given cost, is to move the same way.
+    # U answers the crowd as it moves. By the comparison principle, it errs by less than T times the cost's error.
     again = particles.solve_mfg(
         **{**arguments, "congestion": 0}, running_cost=0.5 * crowd.density, num_particles=20_000
     )
-    assert np.abs(again.density - crowd.density).max() < 0.01 * crowd.density[-1].max()
+    assert np.abs(again.U - crowd.U).max() < 0.5 * 0.5 * 1e-3 * crowd.density.max(axis=(1, 2)).mean()
     alone = particles.solve_mfg(**{**arguments, "congestion": 0}, num_particles=20_000)
     assert alone.density[-1].max() > 5 * crowd.density[-1].max()
 

@@ -108,8 +108,8 @@ def test_auto_takes_a_gpu_for_a_large_solve_and_falls_back_when_it_fails():
 
         dispatch.GPU_MOVES = 4000
         for count in (999, 1000):
-            density = particles.solve_fp_system(np.ones(8), np.zeros((4, 8)), bounds=(0, 1), T=1, sigma=1, num_particles=count)
-            print(round(np.trapezoid(density[-1], dx=1 / 7), 2))
+            m = particles.solve_fp_system([1] * 8, [[0] * 8] * 4, bounds=(0, 1), T=1, sigma=1, num_particles=count)
+            print(round(np.trapezoid(m[-1], dx=1 / 7), 2))
         print({name: (counts.calls, counts.fallbacks) for name, counts in device.counters().items()})
     """
     assert script(code, **stand_in_gpu()) == "1.0\n1.0\n{'cpu': (1, 0), 'cuda': (1, 0)}\n"

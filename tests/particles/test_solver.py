@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from speedproof import device, particles
+from speedproof.device.emulator import Emulator
 from speedproof.particles import cpu, noise, problems
 
 from support import BACKENDS, DEVICES, TUNED, script
@@ -39,10 +40,10 @@ def rough(axes, boundary, **changes):
     }
 
 
-def error(density, expected):
+def error(density, expected, least_peak=1e-300):
     """As a part of the peak, at the worst frame."""
     gaps, peaks = (values.reshape(len(density), -1).max(axis=1) for values in (np.abs(density - expected), expected))
-    return np.max(gaps / np.maximum(peaks, 1e-300))
+    return np.max(gaps / np.maximum(peaks, least_peak))
 
 
 def paths(folder, **arguments):
@@ -89,7 +90,9 @@ def test_odd_problems_stay_within_one_percent(backend, shape, count, sigma, boun
     arguments |= {"m0": m0, "U": rng.normal(size=(3, *shape)) * scale**2 / 10, "num_particles": count}
     arguments["bandwidth"] = bandwidth if isinstance(bandwidth, str) else bandwidth * scale
     expected = particles.solve_fp_system(**arguments, backend="reference")
-    assert error(particles.solve_fp_system(**arguments, backend=backend), expected) < 0.01
+    # A frame whose nodes all miss the particles holds only the kernels' far tails, which the tuned paths cut off.
+    least_peak = 1e-5 / count / (0.05 * scale * np.sqrt(2 * np.pi)) ** len(shape)
+    assert error(particles.solve_fp_system(**arguments, backend=backend), expected, least_peak) < 0.01
 
 
 def test_frames_that_the_scouts_misjudge_are_done_again():
@@ -131,13 +134,14 @@ def test_the_lq_game_follows_its_moment_equations(tmp_path):
 def test_a_fixed_potential_leads_to_its_boltzmann_density(axes):
     x = np.linspace(-1, 1, 41)
     U = (x**2 - 0.4) ** 2 + 0.1 * x if axes == 1 else np.add.outer(0.3 * x, (x - 0.3) ** 2 / 2)
-    arguments = {"bounds": (-1, 1), "T": 12, "Nt": 1200, "sigma": 0.6, "coefCT": 0.7, "boundary": "reflecting"}
-    density = particles.solve_fp_system(np.ones(U.shape), U, **arguments, num_particles=100_000, density="histogram")
+    T = 30 if axes == 1 else 12  # Mass is slow to cross between the wells.
+    arguments = {"bounds": (-1, 1), "T": T, "Nt": 800 * T, "sigma": 0.6, "coefCT": 0.7, "boundary": "reflecting"}
+    density = particles.solve_fp_system(np.ones(U.shape), U, **arguments, num_particles=40_000, density="histogram")
     expected = np.exp(-2 * 0.7 * U / 0.6**2)
     expected /= np.trapezoid(expected if axes == 1 else np.trapezoid(expected, x), x)
     # Euler's step errs most in the cells at a wall.
-    assert np.abs(density[800:].mean(axis=0) - expected).max() < 0.05 * expected.max()
-    assert np.abs(density[800:].mean(axis=0) - expected).mean() < 0.015 * expected.mean()
+    assert np.abs(density[-4800:].mean(axis=0) - expected).max() < 0.05 * expected.max()
+    assert np.abs(density[-4800:].mean(axis=0) - expected).mean() < 0.015 * expected.mean()
 
 
 def test_the_error_falls_as_the_particles_to_the_power_of_minus_two_fifths():
@@ -150,7 +154,7 @@ def test_the_error_falls_as_the_particles_to_the_power_of_minus_two_fifths():
         density = particles.solve_fp_system(**known.arguments, num_particles=count, seed=seed)
         return np.mean(((density - exact) ** 2).sum(axis=1) / (exact**2).sum(axis=1))
 
-    errors = np.sqrt([np.mean([squared(count, seed) for seed in range(6)]) for count in counts])
+    errors = np.sqrt([np.mean([squared(count, seed) for seed in range(int(6000 / count**0.5))]) for count in counts])
     assert np.polyfit(np.log(counts), np.log(errors), 1)[0] == pytest.approx(-0.4, abs=0.03)
     # Bias and variance of a Gaussian kernel on a Gaussian, to leading order.
     np.testing.assert_allclose(errors, np.sqrt(1 + 3 / 16) * counts**-0.4, rtol=0.2)
@@ -252,12 +256,12 @@ def test_a_solve_makes_one_transfer_each_way(backend):
 
 
 @pytest.mark.emulator
-def test_a_small_device_takes_the_particles_and_frames_in_parts(monkeypatch, tmp_path):
+def test_a_small_device_takes_the_particles_and_frames_in_parts(tmp_path):
     arguments = rough(1, "absorbing", num_particles=6000, U=np.random.default_rng(0).normal(size=(30, 40)) / 50)
     expected, walked = particles.solve_fp_system(**arguments, backend="cpu"), paths(tmp_path, **arguments)
-    monkeypatch.setattr(device.emulator, "MEMORY_BYTES", 100_000)
-    assert error(particles.solve_fp_system(**arguments, backend="emulated"), expected) < 1e-3
-    np.testing.assert_allclose(paths(tmp_path, **arguments, backend="emulated"), walked, atol=1e-6)
+    small = Emulator(memory_bytes=100_000)
+    assert error(particles.solve_fp_system(**arguments, backend=small), expected) < 1e-3
+    np.testing.assert_allclose(paths(tmp_path, **arguments, backend=small), walked, atol=1e-6)
     assert device.counters()["emulated"].retries > 1
 
 
@@ -292,7 +296,8 @@ def test_memory_does_not_grow_with_steps_times_particles(tmp_path):
         from speedproof import particles
         from speedproof.particles import problems
 
-        arguments = {{**problems.linear_quadratic(steps=60).arguments, "backend": "cpu", "trajectories": {str(tmp_path / "p.h5")!r}}}
+        arguments = problems.linear_quadratic(steps=60).arguments
+        arguments.update(backend="cpu", trajectories={str(tmp_path / "p.h5")!r})
         particles.solve_fp_system(**arguments)
         before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         particles.solve_fp_system(**arguments, num_particles=1_000_000)

@@ -23,6 +23,7 @@ from speedproof.particles.cpu_walk import BLOCK
 from speedproof.particles.model import PIECE_VALUES, TILE, BadSample, Estimator, Grid, Piece, Samples
 
 _SCOUTS = 2 * TILE
+_FEW = 2**15  # Samples that are quicker to survey whole.
 _MOST_SHARES = 256
 # Frames whose sums fit in this much take one pass together.
 _WINDOW_SUMS = 2**21
@@ -158,8 +159,13 @@ def _kernel_sums(particles: _Particles, estimator: Estimator) -> tuple[np.ndarra
     """At each frame and node, the sum of kernels of height 1; the plans that hold the kernels; and the moments."""
     cloud, count = particles.cloud, particles.count
     out = np.zeros((cloud.frames, *(1, *estimator.grid.shape)[-2:]))
-    surveyed = min(count, _SCOUTS) if isinstance(cloud, Walk) or estimator.rule == "histogram" else count
-    plans = plan.make(survey(cloud, surveyed), estimator, count, surveyed)
+    scouts, surveyed = cloud, min(count, _SCOUTS)
+    if isinstance(cloud, Samples):  # From all over, since they may be sorted.
+        scouts = Samples(
+            cloud.grid, np.ascontiguousarray(cloud.points[:: (count // _SCOUTS) | 1 if count > _FEW else 1])
+        )
+        surveyed = scouts.count
+    plans = plan.make(survey(scouts, surveyed), estimator, count, surveyed)
     moments, suited = _sweep(particles, plans, estimator, out)
     if not suited.all():
         again = plan.make(moments, estimator, count, count)[: np.flatnonzero(~suited)[-1] + 1]

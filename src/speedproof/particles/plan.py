@@ -72,7 +72,7 @@ def _narrowest(plans: np.ndarray, axis: int) -> np.ndarray:
 
 
 def make(moments: np.ndarray, estimator: Estimator, count: int, surveyed: int) -> np.ndarray:
-    """The plan of each frame of `count` particles, from the moments of the first `surveyed`.
+    """The plan of each frame of `count` particles, from the moments of `surveyed` of them.
 
     Where those are not all, the bins get room for the rest to differ.
     """
@@ -87,7 +87,7 @@ def make(moments: np.ndarray, estimator: Estimator, count: int, surveyed: int) -
         low, high, nodes = moments[f"low{axis}"], moments[f"high{axis}"], grid.axes[axis - 2]
         if is_guess:
             room = (high - low) / 2 + _narrowest(plans, axis)
-            low, high = np.maximum(low - room, nodes[0]), np.minimum(high + room, nodes[-1])
+            low, high = np.clip((low - room, high + room), *(nodes[[0, -1]] if grid.boundary else (None, np.inf)))
         scale = estimator.bins_per_width * (1.15 if is_guess else 1) / _narrowest(plans, axis)
         plans[f"origin{axis}"], plans[f"scale{axis}"], bins[axis] = low, scale, np.floor((high - low) * scale) + 3
     most = min(MAX_BINS[axes], BINS_PER_PARTICLE[axes] * count) if math.isfinite(estimator.bins_per_width) else 0
