@@ -40,6 +40,11 @@ def solved(folder, problem=f"m0: m0.csv\nU: U.csv\n{REST}", target=None, **files
         {"m0": text(np.c_[X, M0], " ", "# x m0\n")},
         {"m0": text(np.c_[M0, X, X][::-1], "\t", "M0 (1/m)\tX (m)\tother\n")},
         {"m0": text(np.c_[range(5), M0], head=",0\n"), "U": text(np.c_[range(3), U], head=",0,1,2,3,4\n")},
+        {
+            "m0": "site,x,m0,note\n,m,1/m,\n"
+            + "".join(f"a,{x},{m},{'ok.' * (m > 1)}\n" for x, m in zip(X, M0.tolist(), strict=True))
+        },
+        {"m0": text(np.c_[range(1, 6), X, M0], " ", '"x" "m0"\n')},
         {"U": text(U, head="0,1,2,3,4\n")},
         {"U": text(U, head="V1,V2,V3,V4,V5\n")},
         {"U": text(np.c_[T, U], head="t," + text([X]))},
@@ -85,6 +90,7 @@ def test_planes_and_containers(tmp_path):
         ({"m0": text(np.c_[X**2 / 2, M0], head="x,m\n")}, "evenly spaced"),
         ({"m0": text(np.c_[M0, M0], head="left,right\n")}, "say which is m0"),
         ({"m0": text(np.c_[[0, 1, 1, 1.5, 2], M0], head="x,m\n")}, "line 4: has the same x as line 3"),
+        ({"U": text(np.c_[X, M0], head="x,m0,U\n")}, "line 2, column 3: is empty"),
         ({"m0": ""}, "holds no row"),
         ({"U": text(U) + "1,2\n"}, "U.csv, line 4: has 2 values, but line 1 has 5"),
         ({"U": text(U) + "1,,2,3,4\n"}, "line 4, column 2: is empty"),

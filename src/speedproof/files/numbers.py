@@ -1,7 +1,7 @@
 """A table of numbers, under whatever titles and headings it was saved with."""
 
-import math
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,8 +21,19 @@ _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
 class Numbers:
     headings: list[str]
     """One for each column, or none."""
-    values: np.ndarray
     lines: list[int]
+    _values: np.ndarray
+    _faults: dict[int, str]
+
+    @property
+    def width(self) -> int:
+        return self._values.shape[1]
+
+    def take(self, columns: Sequence[int]) -> np.ndarray:
+        """These columns, which must hold finite numbers. The others may hold notes."""
+        for column in sorted(self._faults.keys() & set(columns), key=list(self._faults).index):
+            raise InputError(self._faults[column])
+        return self._values[:, columns]
 
 
 def to_number(cell: str) -> float | None:
@@ -82,9 +93,25 @@ def _starts_with_column_numbers(path: Path, rows: list[Row]) -> bool:
     return True
 
 
-def read_numbers(path: Path) -> Numbers:
-    """Every cell under the headings must be a finite number, and every row as long as the first."""
-    rows = _without_margin(read_rows(path))
+def _under_known_headings(rows: list[Row], is_known: Callable[[str], bool]) -> tuple[list[str], list[Row]] | None:
+    """The headings are the last row with a known one, before any row of numbers without. Units may stand under them."""
+    found = None
+    for at, (_, cells) in enumerate(rows):
+        has_numbers = any(to_number(cell) is not None for cell in cells)
+        if has_numbers and (found is not None or not _is_heading(cells)):
+            body = rows[at:]
+            break
+        if len(cells) > 1 and any(map(is_known, cells)):
+            found = cells
+    else:
+        return None
+    if found is None or (len(body[0][1]) == 1 and len(found) > 2):  # Over a single column, that was a title.
+        return None
+    has_row_names = len(body[0][1]) == len(found) + 1 and body[0][1][0] == "1"  # As R writes them.
+    return [""] * has_row_names + found, body
+
+
+def _under_any_headings(path: Path, rows: list[Row]) -> tuple[list[str], list[Row]]:
     start = next((at for at, (_, cells) in enumerate(rows) if not _is_heading(cells)), None)
     if start is None:
         raise InputError(f"{path}: holds no row that starts with a number.")
@@ -95,19 +122,26 @@ def read_numbers(path: Path) -> Numbers:
     if not above or len(above[-1][1]) == 1 or len(above[-1][1]) != len(rows[0][1]):
         rows = _rejoined(rows)
     if _starts_with_column_numbers(path, rows):
-        above, rows = rows[:1], rows[1:]
+        return [], rows[1:]
     width = len(rows[0][1])
-    values = np.empty((len(rows), width))
-    for at, (line, cells) in enumerate(rows):
-        numbers = list(map(to_number, cells))
-        for column, number in enumerate(numbers):
-            if number is None or not math.isfinite(number):
-                found = f"{cells[column][:40]!r} is not a finite number" if cells[column] else "is empty"
-                raise InputError(f"{path}, line {line}, column {column + 1}: {found}.")
-        if len(cells) != width:
-            raise InputError(f"{path}, line {line}: has {len(cells)} values, but line {rows[0][0]} has {width}.")
-        values[at] = numbers
-    _check_decimal_marks(path, rows)
     # Of headings and a row of units under them, the first counts.
-    headings = next((cells for _, cells in (above[-2:] if width > 1 else above[-1:]) if len(cells) == width), [])
-    return Numbers(headings, values, [line for line, _ in rows])
+    return next((cells for _, cells in (above[-2:] if width > 1 else above[-1:]) if len(cells) == width), []), rows
+
+
+def read_numbers(path: Path, is_known: Callable[[str], bool]) -> Numbers:
+    """`is_known` tells the headings that the caller expects, which finds their row among the titles."""
+    rows = _without_margin(read_rows(path))
+    headings, rows = _under_known_headings(rows, is_known) or _under_any_headings(path, rows)
+    width = len(headings or rows[0][1])
+    values, faults = np.full((len(rows), width), np.nan), dict[int, str]()
+    for at, (line, cells) in enumerate(rows):
+        if len(cells) > width or (len(cells) < width and not headings):
+            rule = f"there are {width} headings" if headings else f"line {rows[0][0]} has {width}"
+            raise InputError(f"{path}, line {line}: has {len(cells)} values, but {rule}.")
+        values[at, : len(cells)] = list(map(to_number, cells))
+        for column in np.flatnonzero(~np.isfinite(values[at])).tolist():
+            cell = cells[column] if column < len(cells) else ""
+            found = f"{cell[:40]!r} is not a finite number" if cell else "is empty"
+            faults.setdefault(column, f"{path}, line {line}, column {column + 1}: {found}.")
+    _check_decimal_marks(path, [(line, [c for at, c in enumerate(cells) if at not in faults]) for line, cells in rows])
+    return Numbers(headings, [line for line, _ in rows], values, faults)

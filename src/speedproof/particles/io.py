@@ -98,7 +98,7 @@ def _from_container(key: str, path: Path, name: str | None) -> Field:
 def _pivoted(path: Path, table: Numbers, axes: Mapping[str, int], column: int) -> Field:
     """From one row for each node, in any order."""
     names = sorted(axes)
-    nodes, places = zip(*(np.unique(table.values[:, axes[one]], return_inverse=True) for one in names), strict=True)
+    nodes, places = zip(*(np.unique(table.take([axes[one]])[:, 0], return_inverse=True) for one in names), strict=True)
     shape = tuple(map(len, nodes))
     flat = np.asarray(np.ravel_multi_index(places, shape))
     order = np.argsort(flat, kind="stable")
@@ -108,7 +108,7 @@ def _pivoted(path: Path, table: Numbers, axes: Mapping[str, int], column: int) -
     if len(flat) != math.prod(shape):
         sizes = " and ".join(f"{size:,} of {one}" for one, size in zip(names, shape, strict=True))
         raise InputError(f"{path}: has values {sizes}, so it needs {math.prod(shape):,} rows, not {len(flat):,}.")
-    return Field(str(path), table.values[order, column].reshape(shape), dict(zip(names, nodes, strict=True)))
+    return Field(str(path), table.take([column])[order, 0].reshape(shape), dict(zip(names, nodes, strict=True)))
 
 
 def _guessed_headings(key: str, values: np.ndarray) -> list[str]:
@@ -123,11 +123,11 @@ def _guessed_headings(key: str, values: np.ndarray) -> list[str]:
 
 
 def _from_table(key: str, path: Path, name: str | None) -> Field:
-    table = read_numbers(path)
-    values, headings = table.values, table.headings or _guessed_headings(key, table.values)
-    if len(headings) > 1 and headings[0] == "0":
-        headings = []  # Only pandas' numbers of the columns.
+    known = {*_AXES, *map(str.lower, (*FIELDS, name or key))}
+    table = read_numbers(path, lambda cell: _plain(cell) in known)
+    headings = table.headings or _guessed_headings(key, table.take(range(table.width)))
     if not headings:
+        values = table.take(range(table.width))
         if name:
             raise InputError(f"{path}: has no headings, so none is {name!r}.")
         return Field(str(path), values.ravel() if 1 in values.shape else values, is_table=True)
@@ -138,7 +138,7 @@ def _from_table(key: str, path: Path, name: str | None) -> Field:
         at for at, one in enumerate(headings) if one in found and (name or plain[at] not in (*_AXES, *_COUNTERS))
     ]
     if len(columns) == 1:
-        return _pivoted(path, table, axes, columns[0]) if axes else Field(str(path), values[:, columns[0]])
+        return _pivoted(path, table, axes, columns[0]) if axes else Field(str(path), table.take(columns)[:, 0])
     # The columns are then the nodes of an axis, and so their headings differ only in a number.
     if len(axes) > 1 or len({re.sub(r"[-+−]?[\d.,]+(e[-+]?\d+)?", "", headings[at]) for at in columns}) != 1:
         raise _which(key, path, headings)
@@ -146,9 +146,9 @@ def _from_table(key: str, path: Path, name: str | None) -> Field:
 
 
 def _wide(key: str, path: Path, table: Numbers, axes: Mapping[str, int], columns: list[int]) -> Field:
-    values, coordinates = table.values[:, columns], {one: table.values[:, at] for one, at in axes.items()}
+    values, coordinates = table.take(columns), {one: table.take([at])[:, 0] for one, at in axes.items()}
     if not axes and not table.headings[0]:  # Labels under an empty corner must be counts, or they'd be lost.
-        if not np.array_equal(table.values[:, 0], table.values[0, 0] + np.arange(len(values))):
+        if (np.diff(table.take([0])[:, 0]) != 1).any():
             raise InputError(f"{path}, line {table.lines[0] - 1}, column 1: is empty; head the column t, x or y.")
     elif not axes and to_number(table.headings[-1]) is not None:
         raise InputError(f"{path}: its first column is headed {table.headings[0]!r}; head it t, x or y.")
