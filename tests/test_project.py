@@ -32,7 +32,7 @@ def test_the_readmes_python_runs():
 
 def test_the_particles_page_draws_its_picture(tmp_path):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/particles.md").read_text(), re.DOTALL)
-    assert script(code + "print(m.shape)", cwd=tmp_path, MPLBACKEND="agg") == "(201, 161)\n"
+    assert script(code + "print(m.shape)", cwd=tmp_path, MPLBACKEND="agg") == "(501, 161)\n"
     assert (tmp_path / "well.png").stat().st_size
 
 

@@ -34,13 +34,13 @@ def draw(problem: Problem, density: np.ndarray, path: Path) -> None:
         right.set(xlabel="x", ylabel="density", xlim=extent[2:], ylim=(0, None))
         right.legend(frameon=False)
     else:
+        canvas.suptitle("Density")
         lengths = grid.high - grid.low
         aspect: Any = "equal" if lengths.max() < 4 * lengths.min() else "auto"
         for at, frame in enumerate(frames):
             axes = canvas.add_subplot(2, 3, at + 1, xlabel="x", ylabel="y", title=f"t = {frame * problem.dt:.3g}")
             extent = (grid.low[0], grid.high[0], grid.low[1], grid.high[1])
             canvas.colorbar(
-                axes.imshow(block_means(density[frame], _MOST_PIXELS).T, extent=extent, aspect=aspect, **style),
-                label="density",
+                axes.imshow(block_means(density[frame], _MOST_PIXELS).T, extent=extent, aspect=aspect, **style)
             )
     canvas.savefig(path, format="png", dpi=110)
