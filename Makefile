@@ -1,4 +1,4 @@
-# `make run` and `make test` set up .venv themselves. EXTRAS=text adds ColBERT text embedding (torch).
+# `make run` and `make test` set up .venv themselves. EXTRAS=text adds ColBERT text embedding.
 PYTHON ?= python3
 EXTRAS ?=
 FLAGS ?=
@@ -34,9 +34,17 @@ bench: $(call installed,$(TEST_EXTRAS))
 	"$(BIN)/python" benchmarks/fde_peer.py
 	"$(BIN)/python" benchmarks/fde_stream.py
 	"$(BIN)/python" benchmarks/particles_speed.py
+	"$(BIN)/python" benchmarks/painn_scaling.py
+	test -d .venv/schnetpack || "$(BIN)/python" -m pip install --quiet --target .venv/schnetpack \
+	    --no-deps --ignore-requires-python -r benchmarks/schnetpack.txt
+	PYTHONPATH=.venv/schnetpack "$(BIN)/python" benchmarks/painn_peer.py
 
 .venv/installed+%: pyproject.toml $(CONSTRAINTS)
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	extras=$$(echo '$*' | sed 's/+$$//' | tr + ,); \
-	"$(BIN)/python" -m pip install --quiet $(addprefix -c ,$(CONSTRAINTS)) -e ".$${extras:+[$$extras]}"
+	install() { "$(BIN)/python" -m pip install --quiet "$$@" -e ".$${extras:+[$$extras]}"; }; \
+	install $(addprefix -c ,$(CONSTRAINTS)) || { \
+	    echo "Trying again without the pin on torch, whose builds for CUDA 13 exclude CUDA 12's packages."; \
+	    grep -hiv '^torch==\|^cuda-\|^nvidia-\|^nvmath-\|^fsspec==\|^setuptools==' $(CONSTRAINTS) >.venv/constraints.txt; \
+	    install -c .venv/constraints.txt; }
 	touch $@

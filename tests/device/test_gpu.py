@@ -63,6 +63,7 @@ def test_every_cupy_name_and_keyword_that_is_used_exists():
     cupy, cupyx = pytest.importorskip("cupy"), pytest.importorskip("cupyx")
     roots = {"cupy": cupy, "cupyx": cupyx, "runtime": cupy.cuda.runtime, "device": cupy.cuda.Device}
     roots |= {"array": cupy.ndarray, "out": cupy.ndarray, "module": cupy.RawModule, "function": cupy.RawKernel}
+    roots |= {"stream": cupy.cuda.Stream}
 
     def resolve(node):
         root, *rest = ast.unparse(node).split(".")

@@ -91,6 +91,15 @@ def test_a_gpu_variant_is_timed_beside_its_default_and_a_wrong_variant_fails_the
     assert rows["copied"]["speedups"]["total"] > 0
 
 
+def test_a_long_line_keeps_its_spike_and_a_nan_is_a_gap():
+    y = np.zeros(100_001)
+    y[[777, 50_000]] = 1, np.nan
+    x, kept = plots.stored(Lines("a", {"b": (np.arange(len(y)), y)}))[0]["series"]["b"]
+    assert (len(x) <= 1000, x[kept.index(1)], x[kept.index(None)]) == (True, 777, 50_000)
+    (picture,) = plots.stored(Maps("a", {"b": [[1, np.nan], [3, 3]]}, bounds=((0, 1), (0, 1))))
+    np.testing.assert_array_equal(plots.panel_values(picture["panels"]["b"]), [[1, np.nan], [3, 3]])
+
+
 def test_slips_in_variants_and_figures_are_named(tmp_path):
     for at, (old, new, message) in enumerate(
         [

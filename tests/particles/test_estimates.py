@@ -184,6 +184,11 @@ def test_a_device_array_in_gives_one_out(backend, dtype):
             np.testing.assert_allclose(there.download(found), expected, atol=1e-4 * expected.max())
 
 
+def test_a_kernel_that_falls_between_the_nodes_is_noted():
+    with pytest.warns(UserWarning, match="integrates to 3.99"):
+        particles.gaussian_kde([0.5], np.linspace(0, 1, 101), 0.001, "reflecting")
+
+
 def test_inputs_may_be_read_only_or_strided_and_calls_may_overlap():
     x, samples = np.linspace(-3, 3, 50), np.repeat(LINE, 100)[::-2]
     samples.flags.writeable = x.flags.writeable = False

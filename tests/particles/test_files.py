@@ -45,6 +45,10 @@ def solved(folder, problem=f"m0: m0.csv\nU: U.csv\n{REST}", target=None, **files
             + "".join(f"a,{x},{m},{'ok.' * (m > 1)}\n" for x, m in zip(X, M0.tolist(), strict=True))
         },
         {"m0": text(np.c_[range(1, 6), X, M0], " ", '"x" "m0"\n')},
+        {"m0": text(np.c_[X, M0][::-1], head="position,density\n")},
+        {"m0": text(np.c_[X, M0][::-1], head=",m0\n")},
+        {"m0": text(np.c_[X, M0], head="Var1,Var2\n")},
+        {"m0": text(np.c_[range(1, 6), M0], head='"","x"\n')},
         {"U": text(U, head="0,1,2,3,4\n")},
         {"U": text(U, head="V1,V2,V3,V4,V5\n")},
         {"U": text(np.c_[T, U], head="t," + text([X]))},
@@ -75,6 +79,16 @@ def test_planes_and_containers(tmp_path):
     ):
         problem = f"{keys}\nbounds: ((0, 2), (0, 2))\nT: 1e0\nSigma: .3\nnum-particles: 5e3\n"
         np.testing.assert_array_equal(solved(tmp_path, problem), expected)
+    x, y = np.meshgrid(X, np.linspace(0, 2, 4))
+    np.savez(tmp_path / "mesh.npz", x=x, y=y, t=T, m0=m0.T, U=field.swapaxes(1, 2))
+    with h5py.File(tmp_path / "saved.mat", "w") as file:
+        for name, values in {"m0": m0, "U": field, "x": X[None]}.items():
+            file.create_dataset(name, data=values.T).attrs["MATLAB_class"] = np.bytes_("double")
+    for name in ("mesh.npz", "saved.mat"):
+        np.testing.assert_array_equal(solved(tmp_path, f"m0: {name}\nU: {name}\n{REST}"), expected)
+    np.savez(tmp_path / "late.npz", t=10 * T, U=field)
+    with pytest.raises(InputError, match="but T makes"):
+        solved(tmp_path, f"m0: both.npz\nU: late.npz\n{REST}")
     with pytest.raises(InputError, match="holds 'run/potential', 'run/start'; say which is m0"):
         solved(tmp_path, f"m0: in.h5\nU: U.npy\n{REST}")
 
@@ -91,6 +105,12 @@ def test_planes_and_containers(tmp_path):
         ({"m0": text(np.c_[M0, M0], head="left,right\n")}, "say which is m0"),
         ({"m0": text(np.c_[[0, 1, 1, 1.5, 2], M0], head="x,m\n")}, "line 4: has the same x as line 3"),
         ({"U": text(np.c_[X, M0], head="x,m0,U\n")}, "line 2, column 3: is empty"),
+        ({"U": text([X, *U])}, "first row may be headings"),
+        ({"m0": "0\n0.0\n0.25\n1.5\n0.5\n0.0\n"}, "this 0 may be a heading"),
+        ({"m0": text(np.c_[5 * X, M0], head="position,m0\n")}, "but bounds makes"),
+        ({"U": text(np.c_[X, U.T], head="x,t=1,t=0.5,t=0\n")}, "but T makes"),
+        ({"problem": f"m0: m0.csv\nU: m0.csv\nNt: 2\n{REST}"}, "one array for both m0 and U"),
+        ({"problem": f"m0: m0.csv\nU: U.csv\ntrajectories: V.npy\n{REST}"}, "end its name in .h5"),
         ({"m0": ""}, "holds no row"),
         ({"U": text(U) + "1,2\n"}, "U.csv, line 4: has 2 values, but line 1 has 5"),
         ({"U": text(U) + "1,,2,3,4\n"}, "line 4, column 2: is empty"),

@@ -13,6 +13,7 @@ from speedproof.particles import cpu, noise, problems
 
 from support import BACKENDS, DEVICES, TUNED, script
 
+pytestmark = pytest.mark.filterwarnings("ignore:the density integrates")
 BOUNDARIES = ["periodic", "reflecting", "absorbing"]
 ESTIMATES = [
     {},

@@ -56,6 +56,23 @@ def ascontiguousarray(a):
     return ndarray(_emulator.contiguous(a))
 
 
+def dot(a, b, out):
+    return _emulator._matmul(a, b, out)
+
+
+def _begin_capture():
+    assert _emulator._streams.current is not None
+    _emulator._streams.captured = []
+
+
+def _end_capture():
+    launches, _emulator._streams.captured = _emulator._streams.captured, None
+    return SimpleNamespace(launch=lambda: [launch() for launch in launches])
+
+
+_emulator.begin_capture, _emulator.end_capture = _begin_capture, _end_capture
+
+
 class _Function:
     max_dynamic_shared_size_bytes = 48 * 1024
 

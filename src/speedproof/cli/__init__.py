@@ -8,7 +8,7 @@ import warnings
 import typer
 
 import speedproof
-from speedproof.cli import doctor, fde, particles, run
+from speedproof.cli import doctor, fde, painn, particles, run
 from speedproof.errors import DeviceError, InputError, SpeedproofWarning, one_line
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command()(run.gpu_check)
 app.command()(doctor.doctor)
 app.add_typer(fde.app, name="fde")
 app.add_typer(particles.app, name="particles")
+app.add_typer(painn.app, name="painn")
 
 
 def _print_version(wanted: bool) -> None:

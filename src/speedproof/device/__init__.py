@@ -4,6 +4,7 @@ from speedproof.device.base import Device
 from speedproof.device.dispatch import get_device
 from speedproof.device.kernel import Kernel
 from speedproof.device.leases import lease
+from speedproof.device.stages import stage
 from speedproof.device.tally import checkpoint, counters, print_checkpoint, reset_counters
 from speedproof.device.threads import limit_threads
 
@@ -17,4 +18,5 @@ __all__ = [
     "limit_threads",
     "print_checkpoint",
     "reset_counters",
+    "stage",
 ]

@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -84,11 +84,30 @@ class Device(ABC):
         self._launch(kernel, blocks, threads, checked, int(shared_bytes))
         tally.add(self.backend, launches=1)
 
-    def matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
-        """The matrix product, batched over leading axes."""
-        self._require_own("matmul", a, b)
+    def matmul(self, a: DeviceArray, b: DeviceArray, *, out: DeviceArray = None) -> DeviceArray:
+        """The matrix product, batched over leading axes. With `out`, of two plain matrices."""
+        self._require_own("matmul", a, b, *([] if out is None else [out]))
+        if out is not None:
+            fits = a.ndim == b.ndim == 2 and out.shape == (len(a), b.shape[1]) and out.flags.c_contiguous
+            if not fits or not a.dtype == b.dtype == out.dtype:
+                raise KernelError(
+                    f"matmul: {a.dtype} {a.shape} times {b.dtype} {b.shape} is no {out.dtype} {out.shape}."
+                )
         tally.add(self.backend, launches=1)
-        return self._matmul(a, b)
+        return self._matmul(a, b, out)
+
+    def capture(self, work: Callable[[], object]) -> Callable[[], None]:
+        """Record what `work` launches as a CUDA graph, without running it. Returns the graph's launch.
+
+        Call it within `stream`. `work` may only launch kernels, on arrays that outlive the graph.
+        """
+        replay = self._capture(work)
+
+        def launch() -> None:
+            replay()
+            tally.add(self.backend, launches=1)
+
+        return launch
 
     def eigh(self, matrices: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         """Ascending eigenvalues, and eigenvectors in columns, of Hermitian matrices."""
@@ -152,7 +171,10 @@ class Device(ABC):
     ) -> None: ...
 
     @abstractmethod
-    def _matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray: ...
+    def _matmul(self, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> DeviceArray: ...
+
+    @abstractmethod
+    def _capture(self, work: Callable[[], object]) -> Callable[[], None]: ...
 
     @abstractmethod
     def _eigh(self, matrices: DeviceArray) -> tuple[DeviceArray, DeviceArray]: ...

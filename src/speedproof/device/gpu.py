@@ -1,8 +1,8 @@
 """The device over CuPy. No other file touches CuPy."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import cupy
@@ -140,8 +140,20 @@ class Gpu(Device):
         function(grid, block, values, shared_mem=shared_bytes)
 
     @_translated()
-    def _matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
-        return cupy.matmul(a, b)
+    def _matmul(self, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> DeviceArray:
+        return cupy.matmul(a, b) if out is None else cupy.dot(a, b, out=out)
+
+    @_translated()
+    def _capture(self, work: Callable[[], object]) -> Callable[[], None]:
+        stream = cupy.cuda.get_current_stream()
+        stream.begin_capture()
+        try:
+            work()
+        except BaseException:
+            with suppress(RuntimeError):
+                stream.end_capture()
+            raise
+        return _translated()(stream.end_capture().launch)
 
     @_translated()
     def _eigh(self, matrices: DeviceArray) -> tuple[DeviceArray, DeviceArray]:

@@ -1,11 +1,24 @@
 """Host memory for vector kernels."""
 
+import functools
 import math
+import os
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 _LINE_BYTES = 64
+
+
+@functools.cache
+def host_bytes() -> int:
+    """This machine's memory, or its container's if that is less."""
+    size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):
+        size = min(size, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return size
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -29,7 +29,7 @@ _PAIR_PRODUCTS = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd
 
 
 class Vector(types.Type):
-    """Lanes of float32 or int32. `+`, `-`, `*`, `&`, `|` and `<<` take two of a kind."""
+    """Lanes of float32 or int32. `+`, `-`, `*`, `/`, `&`, `|` and `<<` take two of a kind."""
 
     def __init__(self, element: Any, lanes: int) -> None:
         self.element, self.lanes = element, lanes
@@ -80,6 +80,7 @@ def _operator(python: Any, on_floats: str, on_integers: str) -> None:
 _operator(operator.add, "fadd", "add")
 _operator(operator.sub, "fsub", "sub")
 _operator(operator.mul, "fmul", "mul")
+_operator(operator.truediv, "fdiv", "")
 _operator(operator.and_, "", "and_")
 _operator(operator.or_, "", "or_")
 _operator(operator.lshift, "", "shl")
@@ -225,6 +226,30 @@ def total(_: Any, vector: Any) -> Any:
         return builder.extract_element(value, _I32(0))
 
     return _emits(types.float32(vector), emit)
+
+
+@intrinsic
+def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The sums of four float vectors, as a vector of four: for little more than the cost of one."""
+
+    def emit(builder: Any, _: Any, *vectors: Any) -> Any:
+        def fold(x: Any, y: Any, size: int) -> Any:
+            lanes = [at + (a.lanes - size if at & size else 0) for at in range(a.lanes)]
+            return builder.fadd(_shuffle(builder, x, y, lanes), _shuffle(builder, x, y, [at + size for at in lanes]))
+
+        value = fold(fold(vectors[0], vectors[1], 1), fold(vectors[2], vectors[3], 1), 2)
+        while (half := value.type.count // 2) >= 4:
+            value = builder.fadd(*(_shuffle(builder, value, value, range(at, at + half)) for at in (0, half)))
+        return value
+
+    return _emits(Vector(types.float32, 4)(a, b, c, d), emit)
+
+
+@intrinsic
+def root(_: Any, vector: Any) -> Any:
+    """The square root of each lane."""
+    name = f"llvm.sqrt.v{vector.lanes}f32"
+    return _emits(vector(vector), lambda builder, kind, value: _call(builder, name, kind, value))
 
 
 @intrinsic

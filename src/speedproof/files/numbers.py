@@ -29,6 +29,9 @@ class Numbers:
     def width(self) -> int:
         return self._values.shape[1]
 
+    def is_numeric(self, column: int) -> bool:
+        return column not in self._faults
+
     def take(self, columns: Sequence[int]) -> np.ndarray:
         """These columns, which must hold finite numbers. The others may hold notes."""
         for column in sorted(self._faults.keys() & set(columns), key=list(self._faults).index):
@@ -86,6 +89,8 @@ def _check_decimal_marks(path: Path, rows: list[Row]) -> None:
 def _starts_with_column_numbers(path: Path, rows: list[Row]) -> bool:
     """As pandas writes an array."""
     (line, first), rest = rows[0], rows[1:]
+    if first == ["0"] and rest and all(len(cells) == 1 and not cells[0].lstrip("-").isdecimal() for _, cells in rest):
+        raise InputError(f"{path}, line {line}: this 0 may be a heading or a value; remove it, or write 0.0.")
     if len(first) < 3 or not rest or first != list(map(str, range(len(first)))) or rest[0][1] == first:
         return False
     if all(cell.lstrip("-").isdecimal() for _, cells in rest for cell in cells):

@@ -4,6 +4,7 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from speedproof.errors import InputError, unknown
@@ -99,6 +100,13 @@ class Workload:
         """The inputs of one case. Not timed."""
         raise NotImplementedError
 
+    def setup(self, data: Data, backend: str) -> Data | None:
+        """Optional: state for the calls of one back end, such as a loaded model. Not timed.
+
+        Set it on `self`, or return a dict to add to `data`.
+        """
+        return None
+
     def reference(self, data: Data) -> Blocks:
         """The outputs, computed the plain way."""
         raise NotImplementedError
@@ -117,6 +125,10 @@ class Workload:
 
     def figures(self, data: Data, outputs: Data) -> "Iterable[Lines | Maps]":
         """Optional: what the report should draw of a valid result."""
+        return ()
+
+    def tracked_files(self, case: Data) -> Iterable[Path]:
+        """Optional: files that a case reads beside those that its `input` names."""
         return ()
 
     def check_case(self, case: Data) -> None:

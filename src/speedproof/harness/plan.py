@@ -124,6 +124,11 @@ class Plan:
                     raise InputError(unknown("key", key, keys))
 
         files = list(input_files(changes["input"])) if "input" in changes else []
+        files += [
+            path
+            for path in map(Path, workload().tracked_files({**workload.cases.get(name, {}), **changes}))
+            if path not in files
+        ]
         code = provenance.hash_source(source, workload.name)
         made: dict[str, Job] = {}
 

@@ -1,6 +1,7 @@
 """A workload's own figures, as data that the summary stores and the report draws."""
 
 import base64
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -40,10 +41,13 @@ class Lines:
         series = {}
         for label, (x, y) in _parts(self.series):
             x, y = np.asarray(x, float), np.asarray(y, float)
-            if x.ndim != 1 or x.shape != y.shape or not np.isfinite([x, y]).all():
-                raise InputError(f"the series {label!r} needs an x and a y of equally many finite numbers.")
-            kept = np.unique(np.linspace(0, len(x) - 1, min(len(x), _MOST_POINTS)).astype(int))
-            series[label] = [[float(f"{value:.7g}") for value in axis[kept]] for axis in (x, y)]
+            if x.ndim != 1 or x.shape != y.shape:
+                raise InputError(f"the series {label!r} needs an x and a y of equally many numbers.")
+            x, y = x[np.isfinite(x)], y[np.isfinite(x)]
+            kept = _thinned(y, "x" in self.log)
+            series[label] = [
+                [float(f"{value:.7g}") if np.isfinite(value) else None for value in axis[kept]] for axis in (x, y)
+            ]
         return {"kind": "lines", "series": series, "log": self.log}
 
 
@@ -65,11 +69,15 @@ class Maps:
             raise InputError("bounds must be ((x0, x1), (y0, y1)).")
         for label, panel in _parts(self.panels):
             values = np.asarray(panel, float)
-            if values.ndim != 2 or not values.size or not np.isfinite(values).all():
-                raise InputError(f"the panel {label!r} needs a 2-D array of finite numbers.")
-            values = block_means(values, _MOST_PIXELS)
-            low, high = float(values.min()), float(values.max())
-            levels = np.rint((values - low) / ((high - low) or 1) * 255).astype(np.uint8)
+            if values.ndim != 2 or not values.size or not np.isfinite(values).any():
+                raise InputError(f"the panel {label!r} needs a 2-D array with some finite number.")
+            is_finite = np.isfinite(values)
+            with np.errstate(invalid="ignore"):
+                values = block_means(np.where(is_finite, values, 0), _MOST_PIXELS) / block_means(
+                    1.0 * is_finite, _MOST_PIXELS
+                )
+            low, high = float(np.nanmin(values)), float(np.nanmax(values))
+            levels = np.nan_to_num(np.rint((values - low) / ((high - low) or 1) * 254), nan=255).astype(np.uint8)
             panels[label] = {
                 "shape": values.shape,
                 "range": [low, high],
@@ -78,9 +86,25 @@ class Maps:
         return {"kind": "maps", "panels": panels, "bounds": bounds.tolist()}
 
 
+def _thinned(y: np.ndarray, is_logarithmic: bool) -> list[int]:
+    """The ends, and the extremes of each stretch, so that no spike is lost."""
+    if len(y) <= _MOST_POINTS:
+        return list(range(len(y)))
+    cuts = (
+        np.unique(
+            (np.geomspace if is_logarithmic else np.linspace)(1, len(y) + 1, _MOST_POINTS // 2).round().astype(int)
+        )
+        - 1
+    )
+    extremes = (
+        start + pick(y[start:stop]) for start, stop in itertools.pairwise(cuts) for pick in (np.argmin, np.argmax)
+    )
+    return sorted({0, len(y) - 1, *map(int, extremes)})
+
+
 def panel_values(panel: Mapping[str, Any]) -> np.ndarray:
     levels = np.frombuffer(base64.b64decode(panel["levels"]), np.uint8).reshape(panel["shape"])
-    return np.linspace(panel["range"][0], panel["range"][1], 256)[levels]
+    return np.append(np.linspace(panel["range"][0], panel["range"][1], 255), np.nan)[levels]
 
 
 def _parts(parts: Mapping[str, Any]) -> list[tuple[str, Any]]:
@@ -115,6 +139,7 @@ def merged(by_case: Mapping[str, list[Stored]]) -> list[Stored]:
             if earlier and figure["across"] == "joined":
                 kept[key] = {**earlier, "series": dict(earlier["series"]), "cases": [*earlier["cases"], case]}
                 for label, (x, y) in figure["series"].items():
-                    points = sorted([*zip(*earlier["series"].get(label, ()), strict=True), *zip(x, y, strict=True)])
+                    points = [*zip(*earlier["series"].get(label, ()), strict=True), *zip(x, y, strict=True)]
+                    points.sort(key=lambda point: point[0])
                     kept[key]["series"][label] = [[point[axis] for point in points] for axis in (0, 1)]
     return list(kept.values())

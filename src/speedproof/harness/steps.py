@@ -1,5 +1,6 @@
 """The work of each job: prepare, run a path, validate it. This is the child process that `jobs` starts."""
 
+import copy
 import functools
 import importlib.util
 import json
@@ -16,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from speedproof.device import Device, counters, emulator, get_device, probe, reset_counters
+from speedproof.device import Device, counters, emulator, get_device, probe, reset_counters, stages
 from speedproof.device.threads import thread_count
 from speedproof.errors import InputError, SpeedproofWarning, one_line, unknown
 from speedproof.harness import plots, provenance, registry, store, timing, validation
@@ -26,6 +27,8 @@ from speedproof.harness.plan import input_files
 from speedproof.harness.timing import Call, Schedule
 
 MAX_EMULATED_BYTES = 16 * 2**20
+MAX_STAGES = 200
+OTHER = "Other"
 
 
 def _skipped(message: str) -> Status:
@@ -61,6 +64,7 @@ class _WatchedCase(dict[str, Any]):
 def prepare(job: Job, folder: Path, workload: type[Workload]) -> Status:
     case = {**workload.cases.get(job.case, {}), **job.options["changes"]}
     files = list(input_files(case["input"])) if case.get("input") is not None else []
+    files += [path for path in map(Path, workload().tracked_files(case)) if path not in files]
     made_from = {
         **provenance.describe_machine(),
         "seed": job.options["seed"],
@@ -92,15 +96,54 @@ class _Runner:
         self._data: Data = store.read(folder / "prepare.h5")
         self._made_from = {**made_from, **provenance.describe_machine(), "threads": thread_count()}
         # Checked calls share an instance, so that state which goes bad shows. Timed calls each get a new one.
-        self._instance = workload()
+        self._checked: tuple[Workload, Data] | None = None
+        self._set_up: dict[str, tuple[Workload, Data]] = {}
         self._options = variant.options if (variant := _variant(job, workload)) else {}
         self._outputs: dict[str, str] = {}
         self._spoiler = timing.Spoiler(workload)
 
+    def _fresh(self, method: str, device: Device | None) -> tuple[Workload, Data]:
+        """A new instance, and its data. `setup` runs once for each back end; a copy has what it made, and no more."""
+        if not defines(self._workload, "setup"):
+            return self._workload(), self._data
+        if method not in self._set_up:
+            instance = self._workload()
+            added = instance.setup(store.fresh(self._data), device.backend if device else method)
+            if not isinstance(added, Mapping | None):
+                raise InputError(f"setup returned {type(added).__name__}; set the state on self, or return a dict.")
+            self._set_up[method] = instance, {**self._data, **(added or {})}
+        return copy.copy(self._set_up[method][0]), self._set_up[method][1]
+
+    def _call(self, method: str, device: Device | None, options: Data) -> Call:
+        device = device if method == "cuda" else None
+        instance, data = self._fresh(method, device)
+        return Call(instance, method, data, device, options)
+
+    def stages(self, method: str, device: Device | None) -> list[dict[str, Any]]:
+        """Each stage's seconds in calls of their own, since marking them stops a device, and may split fused work."""
+        series = timing.Series(lambda: self._call(method, device, self._options), thread_count(), self._spoiler)
+        calls = []
+        with timing.on_threads(series.threads):
+            while self._schedule.wants_more(series):
+                with stages.recording(device.synchronize if device else lambda: None) as seconds:
+                    series.add_sample()
+                calls.append(
+                    {**seconds, OTHER: seconds.get(OTHER, 0) + max(series.samples[-1] - sum(seconds.values()), 0)}
+                )
+        names = sorted(dict.fromkeys(name for call in calls for name in call), key=OTHER.__eq__)
+        if len(names) > MAX_STAGES:
+            warnings.warn(f"no breakdown: there are over {MAX_STAGES} names of stages", SpeedproofWarning, 1)
+        samples = {name: [call.get(name, 0.0) for call in calls] for name in names if 1 < len(names) <= MAX_STAGES}
+        return [
+            {"name": name, "mean": np.mean(own), "deviation": np.std(own), "calls": len(own)}
+            for name, own in samples.items()
+        ]
+
     def check(self, method: str, device: Device | None = None) -> float:
         """Make a call whose outputs are validated. One that repeats an earlier call's isn't stored twice."""
         name = f"{self._step}.later{len(self._outputs)}.h5" if self._outputs else f"{self._step}.h5"
-        call = Call(self._instance, method, self._data, device, self._options)
+        instance, data = self._checked = self._checked or self._fresh(method, device)
+        call = Call(instance, method, data, device, self._options)
         reset_counters()
         contents = store.write(self._folder / name, call, self._made_from)
         if self._outputs.setdefault(contents, name) != name:
@@ -111,10 +154,7 @@ class _Runner:
         """Time `method` on each number of threads, side by side; and last, `baseline` without a variant's options."""
 
         def series(method: str, threads: int, options: Data) -> timing.Series:
-            own = device if method == "cuda" else None
-            return timing.Series(
-                lambda: Call(self._workload(), method, self._data, own, options), threads, self._spoiler
-            )
+            return timing.Series(lambda: self._call(method, device, options), threads, self._spoiler)
 
         every = [series(method, count, self._options) for count in counts]
         every += [series(baseline, counts[-1], {})] if baseline else []
@@ -123,7 +163,7 @@ class _Runner:
 
     def warm_up(self, method: str, device: Device | None) -> bool:
         try:
-            for _ in Call(self._workload(), method, self._data, device if method == "cuda" else None):
+            for _ in self._call(method, device, {}):
                 pass
         except Exception:  # That path's own job reports it.
             return False
@@ -174,13 +214,14 @@ def run(job: Job, folder: Path, workload: type[Workload], gpu: probe.Probe | Non
         baseline = None
     first = runner.check(method, device)
     timings = runner.time(method, counts, baseline, device)
+    breakdown = runner.stages(method, device) if stages.were_named and not variant else []
     for count in counts if method != "reference" else ():
         with timing.on_threads(count) if not device else nullcontext():
             runner.check(method, device)
     more: Status = {"baseline": {"backend": baseline, **timings.pop()}} if baseline else {}
     if device:
         more |= {"gpu": probe.probe().gpus[0], "used_device": _used(job, workload)}
-    return runner.status(method, first_call_seconds=first, timings=timings, **more)
+    return runner.status(method, first_call_seconds=first, timings=timings, stages=breakdown, **more)
 
 
 def _used(job: Job, workload: type[Workload]) -> bool:
@@ -256,8 +297,11 @@ def validate(job: Job, folder: Path, workload: type[Workload]) -> Status:
             return verdicts[-1]
     worst = max(verdicts, key=lambda verdict: max(item["used"] or 0 for item in verdict["comparisons"]))
     if defines(workload, "figures") and step == ("cpu" if defines(workload, "cpu") else "reference"):
-        drawn = workload().figures(store.read(folder / "prepare.h5"), store.read(folder / f"{step}.h5"))
-        worst["figures"] = plots.stored(drawn)
+        try:
+            drawn = workload().figures(store.read(folder / "prepare.h5"), store.read(folder / f"{step}.h5"))
+            worst["figures"] = plots.stored(drawn)
+        except Exception as error:  # The result is valid all the same.
+            warnings.warn(f"no figures: {registry.describe_error(error, job.source)}", SpeedproofWarning, 1)
     return worst
 
 

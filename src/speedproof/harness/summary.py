@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 Summary = dict[str, Any]
 Row = dict[str, Any]
 _PATHS = {"reference": "reference", "cpu": "cpu", "gpu": "cuda"}
-_COPIED = ("first_call_seconds", "baseline", "gpu", "counters", "provenance")
+_COPIED = ("first_call_seconds", "baseline", "gpu", "counters", "stages", "provenance")
 
 
 def median(timing: Mapping[str, Any]) -> float:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from speedproof.arguments import choice, finite, real_array
 from speedproof.device import Device
 from speedproof.errors import InputError, whole
 from speedproof.particles import checks, output
@@ -34,8 +35,8 @@ class Solver:
     ) -> "Solver":
         if variant is None or variant == "default":
             variant = "binned" if torch_device is None else "torch"
-        variant, bandwidth = checks.choice("variant", variant, VARIANTS), checks.bandwidth_of(bandwidth, grid)
-        if checks.choice("density", density, ("kde", "histogram")) == "histogram":
+        variant, bandwidth = choice("variant", variant, VARIANTS), checks.bandwidth_of(bandwidth, grid)
+        if choice("density", density, ("kde", "histogram")) == "histogram":
             bandwidth = "histogram"
         fineness = math.inf if variant == "direct" else _BINS_PER_WIDTH[len(grid.axes)]
         is_adaptive = isinstance(bandwidth, str) and bandwidth == "adaptive"
@@ -57,7 +58,7 @@ def _torch_backend(torch_device: Any, backend: str | Device) -> Any:
     try:
         from speedproof.particles.torch_solver import TorchBackend
     except ModuleNotFoundError as error:
-        raise InputError(f"the variant 'torch' needs {error.name}: pip install 'speedproof[torch]'.") from error
+        raise InputError(f"the variant 'torch' needs {error.name}, which is not installed.") from error
     return TorchBackend(torch_device, backend)
 
 
@@ -101,7 +102,9 @@ def solve_fp_system(
     )  # fmt: skip
     solver = Solver.of(problem.grid, bandwidth, density, variant, torch_device, chunk_size, backend)
     with ExitStack() as stack:
-        return solver.solve(problem, open_trajectories(trajectories, problem, stack))
+        found = solver.solve(problem, open_trajectories(trajectories, problem, stack))
+    checks.note_mass(problem.grid, found)
+    return found
 
 
 def _first_frame(operation: str, cloud: Problem | Samples, backend: str | Device) -> np.ndarray:
@@ -128,13 +131,13 @@ def sample_from_density(
 
 def _living(points: ArrayLike, axes: int) -> tuple[np.ndarray, np.ndarray]:
     """The points that are not NaN, which marks an absorbed particle, and which those are."""
-    given = checks.real_array("points", points)
+    given = real_array("points", points)
     every = checks.points_of("points", given.reshape(-1) if axes == 1 and given.ndim == 0 else given, axes, 0)
     is_nan = np.isnan(every)
     if not is_nan.any():
-        checks.finite("points", every.reshape(given.shape or -1))
+        finite("points", every.reshape(given.shape or -1))
         return every, np.ones(len(every), bool)
-    checks.finite("points", np.where(is_nan, 0, every).reshape(given.shape or -1))
+    finite("points", np.where(is_nan, 0, every).reshape(given.shape or -1))
     lives = ~is_nan.any(axis=1)
     return every[lives], lives
 
@@ -156,8 +159,8 @@ def apply_boundary(
     points: ArrayLike, *, bounds: ArrayLike, boundary: str = "periodic", backend: str | Device = "auto"
 ) -> np.ndarray:
     """The points, wrapped or folded into `bounds`. An absorbed one becomes NaN, and a NaN stays one."""
-    given = checks.real_array("points", points)
-    axes = 2 if given.shape[1:] == (2,) or checks.real_array("bounds", bounds).shape == (2, 2) else 1
+    given = real_array("points", points)
+    axes = 2 if given.shape[1:] == (2,) or real_array("bounds", bounds).shape == (2, 2) else 1
     grid = checks.grid_of(bounds, (2,) * axes, checks.boundary_of(boundary), "points")
     living, lives = _living(given, axes)
     out = np.full((len(lives), axes), np.nan)

@@ -1,15 +1,15 @@
 """From a caller's arguments to the checked model, or to an error that names the argument."""
 
 import math
-import numbers
-from collections.abc import Sequence
+import warnings
 from typing import Any
 
 import numpy as np
 
+from speedproof.arguments import MAX_VALUE, choice, finite, first_fault, number, real_array
 from speedproof.device.dispatch import holder
-from speedproof.errors import InputError, one_line, unknown, whole
-from speedproof.particles.model import BOUNDARIES, MAX_VALUE, Grid, Problem
+from speedproof.errors import InputError, SpeedproofWarning, whole
+from speedproof.particles.model import BOUNDARIES, Grid, Problem
 
 MAX_PARTICLES = 250_000_000
 MAX_STEPS = 1_000_000
@@ -18,14 +18,9 @@ MAX_NODES = 2**24
 MAX_DENSITY_VALUES = 2**28
 RULES = ("scott", "silverman")
 _MAX_STEP_CELLS = 1e12
+_MASS_ERROR = 0.1
 # A kernel this many lengths of a bounded axis wide is flat on it, to 3e-9.
 _FLAT_WIDTH = 2
-
-
-def choice(name: str, value: Any, choices: Sequence[str]) -> str:
-    if isinstance(value, str) and value.strip().lower() in choices:
-        return value.strip().lower()
-    raise InputError(unknown(name, value, choices))
 
 
 def boundary_of(value: Any) -> str:
@@ -34,46 +29,9 @@ def boundary_of(value: Any) -> str:
     return choice("boundary", value, BOUNDARIES)
 
 
-def number(name: str, value: Any, least: float = -MAX_VALUE, most: float = MAX_VALUE) -> float:
-    value = value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value
-    if isinstance(value, numbers.Real) and not isinstance(value, bool) and least <= value <= most:  # type: ignore[operator]
-        return float(value)
-    low = {-MAX_VALUE: "", 0: " of 0 or more", 1 / MAX_VALUE: " above 0"}.get(least, f" from {least:g}")
-    raise InputError(f"{name} is {value!r:.60}; give a finite number{low}{f' up to {most:g}' * (most < MAX_VALUE)}.")
-
-
 def count_of(num_particles: Any) -> int:
     is_whole = isinstance(num_particles, float) and num_particles.is_integer()  # As in 1e5.
     return whole("num_particles", int(num_particles) if is_whole else num_particles, 1, MAX_PARTICLES)
-
-
-def real_array(name: str, value: Any) -> np.ndarray:
-    """`value` as a host array of real numbers, in its own type: its size is checked before it is converted."""
-    if device := holder(value):
-        value = device.download(device.contiguous(value))
-    if np.ma.is_masked(value):
-        raise InputError(f"{name} has masked values; fill them or leave them out.")
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{name} is not an array of numbers: {one_line(error, 200)}") from error
-    if array.dtype.kind not in "biuf":
-        kind = "text" if array.dtype.kind in "SU" else array.dtype if array.ndim else type(value).__name__
-        raise InputError(f"{name} holds {kind}; give an array of real numbers.")
-    return array
-
-
-def _refuse_first(name: str, array: np.ndarray, is_bad: np.ndarray, cure: str) -> InputError:
-    at = np.unravel_index(is_bad.argmax(), array.shape)
-    return InputError(f"{name}[{', '.join(map(str, at))}] is {array[at]:g}; {cure}.")
-
-
-def finite(name: str, array: np.ndarray) -> np.ndarray:
-    """`array` as float64."""
-    array = array.astype(np.float64, copy=False)
-    if array.size and not -MAX_VALUE <= array.min() <= array.max() <= MAX_VALUE:
-        raise _refuse_first(name, array, ~(np.abs(array) <= MAX_VALUE), f"give finite numbers within ±{MAX_VALUE:g}")
-    return array
 
 
 def check_nodes(name: str, shape: tuple[int, ...], least: int) -> None:
@@ -98,7 +56,7 @@ def density_of(name: str, value: Any, least: int) -> np.ndarray:
     """A density that can be sampled, scaled to a peak of 1."""
     density = field(name, value, least)
     if density.min() < 0:
-        raise _refuse_first(name, density, density < 0, "a density can't be negative")
+        raise first_fault(name, density, density < 0, "a density can't be negative")
     if not density.any():
         raise InputError(f"{name} is zero everywhere, so there is nowhere to place a particle.")
     return density / density.max()
@@ -153,6 +111,8 @@ def in_time(name: str, value: Any, shape: tuple[int, ...], Nt: Any) -> np.ndarra
             cure = f" For a {name} that is constant in time, give the number of steps as Nt."
         elif array.shape[:-1] == shape and array.shape[1:] != shape:
             cure = " Time must be its first axis."
+        elif steps:
+            cure = f" A single frame, {shape}, serves too."
         wanted = f"({steps + 1 if steps else 'Nt + 1'}, {', '.join(map(str, shape))})"
         given = f"m0 has shape {shape}" + (f" and Nt is {steps}" if steps else "")
         raise InputError(f"{name} has shape {array.shape}, but {given}, so it needs {wanted}.{cure}")
@@ -189,6 +149,18 @@ def check_step(problem: Problem) -> None:
         raise InputError(
             f"one step could move a particle {cells:.1e} cells; the limit is {_MAX_STEP_CELLS:g}. "
             "Check the units of U, sigma, T and bounds."
+        )
+
+
+def note_mass(grid: Grid, density: np.ndarray) -> None:
+    """The kernels keep the mass, but nodes that are further apart than they are wide don't show it."""
+    masses = np.ravel(grid.integrate(density)) if grid.boundary in ("periodic", "reflecting") else np.ones(1)
+    if abs((worst := masses[np.abs(masses - 1).argmax()]) - 1) > _MASS_ERROR:
+        warnings.warn(
+            f"the density integrates to {worst:.2f} on these nodes, because the kernel is narrower than their "
+            "spacing. Use more nodes, a wider bandwidth, or a histogram.",
+            SpeedproofWarning,
+            stacklevel=3,
         )
 
 

@@ -14,12 +14,10 @@ from speedproof.device.simd import (
     LANES,
     accumulate,
     advance,
-    bits,
     distances,
     finite_maximum,
     finite_minimum,
     first,
-    from_bits,
     load,
     maximum,
     minimum,
@@ -30,6 +28,7 @@ from speedproof.device.simd import (
     store,
     total,
 )  # fmt: skip
+from speedproof.device.vector_maths import power_of_two
 from speedproof.particles.cpu_geometry import (
     ABSORBING,
     PADDING,
@@ -48,8 +47,6 @@ _FRACTION_BITS = 8
 _COUNT_SHIFT = 36  # In 1-D a cell is one word: its particles above, and the sum of their fractions below.
 _WHOLE = 1 << _FRACTION_BITS
 _STEEPNESS = math.sqrt(math.log2(math.e) / 2)  # exp(-z^2 / 2) is 2^-((z * _STEEPNESS)^2).
-_POWER_OF_TWO = tuple(np.float32(math.log(2) ** k / math.factorial(k)) for k in reversed(range(7)))
-_ROUNDING = 1.5 * 2**23
 _STEPS = np.arange(LANES, dtype=np.float32)
 
 
@@ -57,12 +54,7 @@ _STEPS = np.arange(LANES, dtype=np.float32)
 def _bell(z: Any) -> Any:
     """2^-(z^2) in each lane, to a relative 2e-7 near the peak."""
     power = maximum(splat(0.0, LANES) - z * z, splat(-100.0, LANES))
-    shifted = power + splat(_ROUNDING, LANES)  # Its low bits now hold the nearest whole number.
-    rest = power - (shifted - splat(_ROUNDING, LANES))
-    value = splat(_POWER_OF_TWO[0], LANES)
-    for at in range(1, len(_POWER_OF_TWO)):
-        value = multiply_add(value, rest, splat(_POWER_OF_TWO[at], LANES))
-    return from_bits(bits(value) + (bits(shifted) << splat(23, LANES)))
+    return power_of_two(power)
 
 
 @reduction

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from speedproof.arguments import MAX_VALUE
 from speedproof.device.jit import helper, kernel, subroutine
 from speedproof.device.simd import (
     GATHERED,
@@ -18,7 +19,7 @@ from speedproof.device.simd import (
 )
 from speedproof.particles.cpu_density import observe
 from speedproof.particles.cpu_geometry import confine
-from speedproof.particles.model import MAX_VALUE, TILE
+from speedproof.particles.model import TILE
 from speedproof.particles.noise import draw_normals, draw_uniforms
 from speedproof.particles.plan import RECORD
 

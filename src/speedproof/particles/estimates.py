@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from speedproof.arguments import MAX_VALUE, choice, finite, real_array
 from speedproof.device import Device
 from speedproof.device.dispatch import holder
 from speedproof.errors import InputError
 from speedproof.particles import checks, plan
 from speedproof.particles.dispatch import Backend, on_host
-from speedproof.particles.model import MAX_VALUE, BadSample, Estimator, Grid, Samples
+from speedproof.particles.model import BadSample, Estimator, Grid, Samples
 
 Nodes = ArrayLike | Sequence[ArrayLike]
 _BINS_PER_WIDTH = {1: 48, 2: 16}
@@ -20,14 +21,14 @@ _PILOT_NODES = {1: 4096, 2: 192}
 
 def _axes(grid: Nodes) -> list[np.ndarray]:
     is_several = isinstance(grid, list | tuple) and len(grid) in (1, 2) and all(np.ndim(item) for item in grid)
-    axes = [checks.real_array("grid", axis) for axis in (grid if is_several else [grid])]  # type: ignore[union-attr]
+    axes = [real_array("grid", axis) for axis in (grid if is_several else [grid])]  # type: ignore[union-attr]
     if any(axis.ndim > 1 for axis in axes):
         shapes = " and ".join(str(axis.shape) for axis in axes)
         raise InputError(
             f"grid has shape {shapes}; give the nodes as one 1-D array, or in 2-D as a pair (x, y) of them."
         )
     checks.check_nodes("grid", tuple(axis.size for axis in axes), 1)
-    return [checks.finite("grid", np.atleast_1d(axis)) for axis in axes]
+    return [finite("grid", np.atleast_1d(axis)) for axis in axes]
 
 
 def _ordered(grid: Nodes, boundary: str | None, needs_cells: bool) -> tuple[Grid, Any]:
@@ -52,7 +53,7 @@ def _with_usable(samples: Samples, work: Callable[[Samples], Any]) -> Any:
         points, grid = on_host(samples).points, samples.grid
     if grid.boundary == "absorbing":  # A NaN is a particle that was absorbed earlier.
         points = np.where(np.isnan(points), np.nextafter(grid.low, -np.inf), points)
-    checks.finite("samples", points if points.shape[1] == 2 else points[:, 0])
+    finite("samples", points if points.shape[1] == 2 else points[:, 0])
     return work(Samples(grid, points))
 
 
@@ -80,8 +81,10 @@ def _density(operation: str, samples: Any, grid: Nodes, bandwidth: Any, boundary
         return route.estimate(cloud, Estimator(nodes, bandwidth, _BINS_PER_WIDTH[len(nodes.axes)], pilot))[0]
 
     density = _with_usable(Samples(nodes, points), work)
+    if isinstance(density, np.ndarray):
+        checks.note_mass(nodes, density)
     if order is not None:
-        density = checks.real_array("density", density)[order]
+        density = real_array("density", density)[order]
     device = holder(samples)
     return device.upload(density) if device and not device.owns(density) else density
 
@@ -121,7 +124,7 @@ def _widths(samples: Samples, rule: str, route: Backend) -> np.ndarray:
 
 def select_bandwidth(samples: ArrayLike, rule: str = "scott", *, backend: str | Device = "auto") -> float | np.ndarray:
     """The kernel's standard deviation by Scott's or Silverman's rule, as in SciPy: a number, or in 2-D two."""
-    widths = _widths(_anywhere(samples), checks.choice("rule", rule, checks.RULES), Backend("bandwidth", backend))
+    widths = _widths(_anywhere(samples), choice("rule", rule, checks.RULES), Backend("bandwidth", backend))
     return widths if len(widths) == 2 else float(widths[0])
 
 

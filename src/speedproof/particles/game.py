@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from speedproof.arguments import MAX_VALUE, number
 from speedproof.device import Device
 from speedproof.errors import InputError, SpeedproofWarning, whole
 from speedproof.files.progress import progress
 from speedproof.particles import checks
 from speedproof.particles.api import Solver, open_trajectories
-from speedproof.particles.model import MAX_VALUE, Problem
+from speedproof.particles.model import Problem
 
 MAX_GAME_VALUES = 2**24
 _DEPTH = 8
@@ -56,15 +57,15 @@ class Costs:
             raise InputError("a game's boundary is 'reflecting' or 'periodic'; it has no cost for leaving.")
         if problem.U.size > MAX_GAME_VALUES:
             raise InputError(f"a game takes {MAX_GAME_VALUES:,} frames times nodes, not {problem.U.size:,}.")
-        checks.number("coefCT", problem.coefCT, 0)
+        number("coefCT", problem.coefCT, 0)
         return cls(
             terminal,
             problem.U
             if running_cost is None
             else checks.in_time("running_cost", running_cost, shape, problem.frames - 1),
-            checks.number("congestion", congestion),
-            checks.number("damping", damping, 1 / MAX_VALUE, 1),
-            checks.number("tolerance", tolerance, 0),
+            number("congestion", congestion),
+            number("damping", damping, 1 / MAX_VALUE, 1),
+            number("tolerance", tolerance, 0),
             whole("max_iterations", max_iterations, 1, 100_000),
         )
 

@@ -30,6 +30,8 @@ class Field:
     coordinates: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Those of t, x and y that the file states."""
     is_table: bool = False
+    rows: str = ""
+    """The coordinate that a table says its rows are of."""
 
 
 def source_of(key: str, value: Any, folder: Path) -> tuple[Path, str | None] | None:
@@ -49,6 +51,8 @@ def read_field(key: str, path: Path, name: str | None) -> Field:
     """The array or column called `name`; without one, that called `key`, or the only one."""
     if path.suffix.lower() in (".xls", ".xlsx", ".ods", ".pkl", ".pickle"):
         raise InputError(f"{path}: save it as CSV, .npy, .npz or HDF5.")
+    if path.suffix.lower() == ".mat" and not is_container(path):
+        raise InputError(f"{path}: is in MATLAB's older format; save it with -v7.3, which is HDF5.")
     return _from_container(key, path, name) if is_container(path) else _from_table(key, path, name)
 
 
@@ -83,16 +87,33 @@ def _from_container(key: str, path: Path, name: str | None) -> Field:
         stored = arrays[found[0]]
         if math.prod(stored.shape) > MAX_DENSITY_VALUES:
             raise InputError(f"{stored.where}: has shape {stored.shape}; the limit is {MAX_DENSITY_VALUES:,} values.")
-        values = stored.whole()
-        if values.ndim == 2 and 1 in values.shape:
-            values = values.ravel()
-        coordinates = {
-            one: axis.whole()
+
+        def whole(one: str) -> np.ndarray:
+            values = arrays[one].whole()
+            values = values.T if f"{one}@MATLAB_class" in every else values  # It stores the axes in reverse.
+            return values.ravel() if values.ndim == 2 and 1 in values.shape else values
+
+        labels = {
+            _AXES[_plain(one)]: whole(one)
             for one, axis in arrays.items()
-            if one in ("x", "y") and one != found[0] and axis.is_float and len(axis.shape) == 1
-            and axis.shape[0] in values.shape
-        }  # fmt: skip
-        return Field(stored.where, values, coordinates)
+            if _plain(one) in _AXES
+            and one != found[0]
+            and axis.dtype.kind in "iuf"
+            and set(axis.shape) <= {1, *stored.shape}
+        }
+        return _with_coordinates(stored.where, whole(found[0]), labels)
+
+
+def _with_coordinates(where: str, values: np.ndarray, labels: dict[str, np.ndarray]) -> Field:
+    """Coordinates from `meshgrid` also show which axis is which."""
+    if (x := labels.get("x")) is not None and x.ndim == 2 == min(values.ndim, 2) and (x == x[0]).all():
+        if "y" not in labels:  # Its rows are then times.
+            return Field(where, values, {"x": x[0]})
+        values, labels = values.swapaxes(-1, -2), {name: axis.T for name, axis in labels.items()}
+    elif x is not None and x.ndim == 2 and "y" not in labels:
+        return Field(where, values)
+    lines = {name: axis if axis.ndim != 2 else axis[:, 0] if name == "x" else axis[0] for name, axis in labels.items()}
+    return Field(where, values, {name: axis for name, axis in lines.items() if axis.ndim == 1 and len(axis) > 1})
 
 
 def _pivoted(path: Path, table: Numbers, axes: Mapping[str, int], column: int) -> Field:
@@ -104,7 +125,8 @@ def _pivoted(path: Path, table: Numbers, axes: Mapping[str, int], column: int) -
     order = np.argsort(flat, kind="stable")
     if len(repeats := np.flatnonzero(np.diff(flat[order]) == 0)):
         first, second = (table.lines[at] for at in order[repeats[0] :][:2])
-        raise InputError(f"{path}, line {second}: has the same {' and '.join(names)} as line {first}.")
+        same = " and ".join(names)
+        raise InputError(f"{path}, line {second}: has the same {same} as line {first}; coordinates are headed t, x, y.")
     if len(flat) != math.prod(shape):
         sizes = " and ".join(f"{size:,} of {one}" for one, size in zip(names, shape, strict=True))
         raise InputError(f"{path}: has values {sizes}, so it needs {math.prod(shape):,} rows, not {len(flat):,}.")
@@ -122,10 +144,24 @@ def _guessed_headings(key: str, values: np.ndarray) -> list[str]:
     return []
 
 
+def _may_be_x(table: Numbers, heading: str, candidates: int, is_candidate: bool) -> bool:
+    """Whether a first column of another name, beside the field's, moves in even steps and is no mere count."""
+    if candidates - is_candidate != 1 or heading in map(str.lower, FIELDS) or not table.is_numeric(0):
+        return False
+    steps = np.diff(table.take([0])[:, 0])
+    return (
+        len(steps) > 1
+        and not (steps == 1).all()
+        and bool(np.abs(steps - steps.mean()).max() < _OFF_NODE * abs(steps.mean()))
+    )
+
+
 def _from_table(key: str, path: Path, name: str | None) -> Field:
     known = {*_AXES, *map(str.lower, (*FIELDS, name or key))}
     table = read_numbers(path, lambda cell: _plain(cell) in known)
     headings = table.headings or _guessed_headings(key, table.take(range(table.width)))
+    if headings and headings[-1] == "x" and headings[:-1] in ([], [""]):  # As R heads any vector.
+        headings = [*headings[:-1], name or key]
     if not headings:
         values = table.take(range(table.width))
         if name:
@@ -137,6 +173,8 @@ def _from_table(key: str, path: Path, name: str | None) -> Field:
     columns = [
         at for at, one in enumerate(headings) if one in found and (name or plain[at] not in (*_AXES, *_COUNTERS))
     ]
+    if not axes and table.width > 1 and _may_be_x(table, plain[0], len(columns), columns[:1] == [0]):
+        axes, columns = {"x": 0}, [at for at in columns if at]
     if len(columns) == 1:
         return _pivoted(path, table, axes, columns[0]) if axes else Field(str(path), table.take(columns)[:, 0])
     # The columns are then the nodes of an axis, and so their headings differ only in a number.
@@ -146,16 +184,18 @@ def _from_table(key: str, path: Path, name: str | None) -> Field:
 
 
 def _wide(key: str, path: Path, table: Numbers, axes: Mapping[str, int], columns: list[int]) -> Field:
-    values, coordinates = table.take(columns), {one: table.take([at])[:, 0] for one, at in axes.items()}
+    values = table.take(columns).T if "y" in axes else table.take(columns)
+    coordinates = {one: table.take([at])[:, 0] for one, at in axes.items()}
     if not axes and not table.headings[0]:  # Labels under an empty corner must be counts, or they'd be lost.
         if (np.diff(table.take([0])[:, 0]) != 1).any():
             raise InputError(f"{path}, line {table.lines[0] - 1}, column 1: is empty; head the column t, x or y.")
     elif not axes and to_number(table.headings[-1]) is not None:
         raise InputError(f"{path}: its first column is headed {table.headings[0]!r}; head it t, x or y.")
-    across = [to_number(table.headings[at]) for at in columns]
-    if axes and None not in across and across != list(range(len(across))):
-        coordinates["x" if "x" not in axes else _ACROSS] = np.array(across)
-    return Field(str(path), values.T if "y" in axes else values, coordinates, is_table=True)
+    across = [to_number(re.sub(r"^[txy]\s*=", "", table.headings[at])) for at in columns]
+    if None not in across and across != list(range(len(across))):
+        stated = table.headings[columns[0]][0]
+        coordinates[stated if stated in ("t", "x", "y") else "x" if "x" not in axes else _ACROSS] = np.array(across)
+    return Field(str(path), values, coordinates, is_table=True, rows=next(iter(axes), ""))
 
 
 def shaped(given: Field, nodes: tuple[int, ...]) -> np.ndarray:
@@ -164,7 +204,7 @@ def shaped(given: Field, nodes: tuple[int, ...]) -> np.ndarray:
     if not given.is_table or values.ndim != 2:
         return values
     if len(nodes) == 1:
-        return values.T if "x" in given.coordinates and "t" not in given.coordinates else values
+        return values.T if given.rows == "x" else values
     is_stacked = values.shape[1] == nodes[1] and len(values) % nodes[0] == 0
     return (
         values.reshape(-1, *nodes)
@@ -173,13 +213,25 @@ def shaped(given: Field, nodes: tuple[int, ...]) -> np.ndarray:
     )
 
 
-def check_coordinates(given: Field, problem: Problem) -> None:
+def _match(found: np.ndarray, nodes: np.ndarray) -> bool:
+    return len(found) == len(nodes) and bool(np.abs(found - nodes).max() <= _OFF_NODE * np.ptp(nodes) / len(nodes))
+
+
+def check_coordinates(given: Field, problem: Problem, is_size_known: bool) -> None:
     """The solver takes its nodes from `bounds` and `T`; a file that states others is refused, not stretched."""
     wanted = {"t": problem.dt * np.arange(problem.frames), **dict(zip("xy", problem.grid.axes, strict=False))}
     wanted[_ACROSS] = wanted.get("y", wanted["t"])
+    if given.is_table and not given.coordinates and given.values.ndim == 2:
+        top, second, nodes = given.values[0], given.values[1], problem.grid.axes[-1]
+        if _match(top, nodes) and not _match(second, nodes) and not is_size_known:
+            raise InputError(
+                f"{given.where}: its first row may be headings, since it equals the nodes; remove it, or give Nt."
+            )
     for name, found in given.coordinates.items():
+        if name == "t" and given.values.shape[0] != len(found) != problem.frames:
+            continue  # Of another array in the file.
         nodes = wanted.get(name, found)
-        if len(found) != len(nodes) or not np.abs(found - nodes).max() <= _OFF_NODE * np.ptp(nodes) / len(nodes):
+        if not _match(found, nodes):
             key = "T" if nodes is wanted["t"] else "bounds"
             raise InputError(
                 f"{given.where}: its {name} has {len(found):,} values from {found[0]:g} to {found[-1]:g}, but "

@@ -10,7 +10,7 @@ from typing import Any
 from speedproof.errors import InputError
 from speedproof.files.atomic import replacing
 from speedproof.files.text import check_version, read_yaml
-from speedproof.particles import io, output, picture, settings
+from speedproof.particles import checks, io, output, picture, settings
 from speedproof.particles.api import open_trajectories
 from speedproof.particles.game import Game, play
 from speedproof.particles.model import Problem
@@ -33,8 +33,6 @@ def _check_targets(targets: list[Path], inputs: list[Path]) -> None:
             raise InputError(f"{target}: is an input, and would be overwritten; name another output.")
         if any(os.path.realpath(target) == os.path.realpath(other) for other in targets[:at]):
             raise InputError(f"{target}: is named for two outputs.")
-    if targets[0].suffix.lower() not in (".h5", ".hdf5", ".hdf"):
-        raise InputError(f"{targets[0]}: the output is HDF5; end its name in .h5.")
 
 
 def solve_file(source: Path, target: Path | None, flags: Mapping[str, Any]) -> Outcome:
@@ -67,6 +65,7 @@ def solve_file(source: Path, target: Path | None, flags: Mapping[str, Any]) -> O
             problem = replace(problem, U=game.U)
         else:
             arrays = {"density": solver.solve(problem)}
+        checks.note_mass(problem.grid, arrays["density"])
         if trajectories:
             solver.backend.paths(problem, trajectories.write)
         backends = sorted(solver.backend.used)

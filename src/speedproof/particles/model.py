@@ -11,8 +11,6 @@ TILE = 512
 """So many particles in a row draw their noise together, and so stay together."""
 REACH = 6.0
 """A kernel is cut off this many standard deviations out, at 1.5e-8 of its peak."""
-MAX_VALUE = 1e60
-"""Of a coordinate, so that products of squares stay finite."""
 PIECE_VALUES = 2**22
 """The most coordinates in one piece of the paths."""
 

@@ -24,6 +24,8 @@ def created(path: Path, kind: str, problem: Problem, values: int) -> Iterator[An
     """An HDF5 file with room for `values` float64, which appears at `path` once the block succeeds."""
     import h5py
 
+    if path.suffix.lower() not in (".h5", ".hdf5", ".hdf"):
+        raise InputError(f"{path}: is to be written as HDF5; end its name in .h5.")
     with replacing(path) as temporary:
         if 8 * values > (free := shutil.disk_usage(temporary).free):
             raise InputError(f"{path}: needs {8 * values / 1e9:,.1f} GB, but its disk has {free / 1e9:,.1f} GB free.")

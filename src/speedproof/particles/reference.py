@@ -8,8 +8,9 @@ import numpy as np
 from scipy import interpolate as scipy_interpolate
 from scipy import stats
 
+from speedproof.arguments import MAX_VALUE
 from speedproof.particles import noise
-from speedproof.particles.model import MAX_VALUE, REACH, BadSample, Estimator, Grid, Piece, Problem, Samples
+from speedproof.particles.model import REACH, BadSample, Estimator, Grid, Piece, Problem, Samples
 
 _PAIRS_AT_ONCE = 2**20
 

@@ -1,6 +1,7 @@
 """A problem as a file or a workflow case states it: the arguments of `solve_fp_system` or `solve_mfg`, by name."""
 
 import inspect
+import itertools
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from speedproof.arguments import real_array
 from speedproof.errors import InputError, unknown, whole
 from speedproof.files.text import SCIENTIFIC
 from speedproof.particles import checks, io
@@ -85,9 +87,14 @@ def sources(values: Mapping[str, Any], folder: Path) -> dict[str, tuple[Path, st
 def load(values: Mapping[str, Any], folder: Path) -> Task:
     """Read the files that `values`, from `named`, point to."""
     fields = {key: io.read_field(key, *source) for key, source in sources(values, folder).items()}
+    for (key, source), (other, same) in itertools.combinations(sources(values, folder).items(), 2):
+        if source == same and source[1] is None and np.array_equal(fields[key].values, fields[other].values):
+            raise InputError(
+                f"{source[0]}: has one array for both {key} and {other}; if that is meant, name it as array."
+            )
     arguments = {**values, **{key: field.values for key, field in fields.items()}}
     try:
-        nodes = checks.real_array("m0", arguments["m0"]).shape
+        nodes = real_array("m0", arguments["m0"]).shape
         task = task_of({**arguments, **{key: io.shaped(fields[key], nodes) for key in fields.keys() - {"m0"}}})
     except InputError as error:
         if about := [
@@ -96,7 +103,7 @@ def load(values: Mapping[str, Any], folder: Path) -> Task:
             raise InputError(f"{error} ({'; '.join(about)})") from error
         raise
     for field in fields.values():
-        io.check_coordinates(field, task.problem)
+        io.check_coordinates(field, task.problem, values["Nt"] is not None)
     return task
 
 

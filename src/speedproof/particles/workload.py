@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from speedproof.arguments import choice
 from speedproof.device import Device
 from speedproof.errors import InputError, unknown, whole
 from speedproof.harness.contract import Data, Tolerance, Variant, Workload
@@ -60,7 +61,7 @@ class Particles(Workload):
             return
         if "problem" not in case:
             raise InputError(f"give input (your files) or problem (one of {', '.join(_TITLES)}).")
-        checks.choice("problem", case["problem"], tuple(_TITLES))
+        choice("problem", case["problem"], tuple(_TITLES))
         for key in case.keys() - {"problem", "nodes", *_FREE_IN_A_BUILT_IN}:
             raise InputError(f"{key} is fixed in a built-in problem; give your own as input.")
         settings.named({"m0": [], "U": [], "bounds": [], "T": 1, "sigma": 1, **_options(case)})
@@ -70,7 +71,7 @@ class Particles(Workload):
         if "input" in case:
             task = settings.load({**_own_values({**seed, **case}), "backend": "cpu"}, Path())
         else:
-            kind = checks.choice("problem", case["problem"], tuple(_TITLES))
+            kind = choice("problem", case["problem"], tuple(_TITLES))
             given, data = _built_in(kind, case)
             task = settings.task_of(settings.named({**seed, **given, **_options(case), "backend": "cpu"}))
         U = task.problem.U

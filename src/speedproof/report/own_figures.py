@@ -29,7 +29,9 @@ def _lines(stored: Stored) -> str:
             style = {"marker": "o" * (len(x) <= _MOST_MARKERS), "linestyle": "--" if at % 2 else "-"}
             axes.plot(x, y, color=_COLOURS[at % len(_COLOURS)], label=label, markersize=4, **style)
         for at, name in enumerate("xy"):
-            if name in stored["log"] and any(value > 0 for line in stored["series"].values() for value in line[at]):
+            if name in stored["log"] and any(
+                (value or 0) > 0 for line in stored["series"].values() for value in line[at]
+            ):
                 _logarithmic(axes, name)
         if len(stored["series"]) > 1:
             axes.legend()

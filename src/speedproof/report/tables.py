@@ -35,6 +35,7 @@ class Section:
     checks: Table
     inputs: Table
     notes: list[str]
+    breakdowns: list[Table]
     figures: list[dict[str, Any]]
 
 
@@ -131,6 +132,35 @@ def _checks(runs: list[Row]) -> Table:
     return Table("Checks", ["Case", "Back end", *names], rows, 2)
 
 
+def _shares(values: list[float]) -> list[str]:
+    """To a tenth of a percent, rounded so that they add up to 100."""
+    exact = [1000 * value / (sum(values) or 1) for value in values]
+    tenths = list(map(int, exact))
+    for at in sorted(range(len(exact)), key=lambda at: tenths[at] - exact[at])[: 1000 - sum(tenths)]:
+        tenths[at] += 1
+    return [f"{value / 10:.1f}%" for value in tenths]
+
+
+def _breakdowns(runs: list[Row]) -> list[Table]:
+    found = []
+    for case in dict.fromkeys(row["case"] for row in runs):
+        staged = [row for row in runs if row["case"] == case and row["valid"] and row.get("stages")]
+        names = sorted(dict.fromkeys(part["name"] for row in staged for part in row["stages"]), key="Other".__eq__)
+        header, rows = ["Stage"], [[name] for name in (*names, "Whole call")]
+        for row in staged:
+            means = [part["mean"] for part in row["stages"]]
+            cells = {
+                part["name"]: [duration(part["mean"]), duration(part["deviation"]), share]
+                for part, share in zip(row["stages"], _shares(means), strict=True)
+            }
+            header += [path_name(row, row["timings"][-1]), "±", "Share"]
+            for line in rows[:-1]:
+                line += cells.get(line[0], [NONE] * 3)
+            rows[-1] += [duration(sum(means)), "", "100.0%"]
+        found += [Table(f"Stages of {case}: mean and standard deviation", header, rows)] if staged else []
+    return found
+
+
 def _inputs(cases: list[dict[str, Any]]) -> Table:
     rows = []
     for case in filter(lambda case: case["provenance"], cases):
@@ -171,7 +201,16 @@ def sections(summary: Summary) -> list[Section]:
         results = Table("Results", header, list(_results(runs)), 3)
         tables = (_speedups(cases), _variants(runs), results, _checks(runs), _inputs(cases))
         found.append(
-            Section(name, *_outcome(runs), cases, runs, *tables, _notes(runs), summary.get("figures", {}).get(name, []))
+            Section(
+                name,
+                *_outcome(runs),
+                cases,
+                runs,
+                *tables,
+                _notes(runs),
+                _breakdowns(runs),
+                summary.get("figures", {}).get(name, []),
+            )
         )
     return found
 

@@ -142,6 +142,8 @@ inline double __dmul_rn(double a, double b) { return a * b; }
 #define __fsqrt_rn sqrtf
 #define __powf powf
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
+inline float sinpif(float x) { return sin(3.141592653589793 * x); }
+inline float cospif(float x) { return cos(3.141592653589793 * x); }
 inline float __fdividef(float a, float b) { return a / b; }
 #define rsqrt(x) (1.0 / sqrt(x))
 #define __expf expf

@@ -1,6 +1,7 @@
 """The device object over host memory."""
 
 import ctypes
+import functools
 import math
 import threading
 import weakref
@@ -37,6 +38,7 @@ class _Streams(threading.local):
     def __init__(self) -> None:
         self.current: int | None = None
         self.unfinished: dict[int | None, list[Callable[[], object]]] = {}
+        self.captured: list[Callable[[], None]] | None = None
 
 
 def _poison(array: np.ndarray) -> np.ndarray:
@@ -64,6 +66,7 @@ class Emulator(Device):
         self._pinned: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
 
     def empty(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
+        self._refuse_in_capture("allocate")
         size = math.prod(np.atleast_1d(shape).tolist()) * np.dtype(dtype).itemsize
         with _lock:
             if self.used_bytes + size > self.memory_bytes:
@@ -98,7 +101,27 @@ class Emulator(Device):
         finally:
             self._streams.current = outer
 
+    def _refuse_in_capture(self, what: str) -> None:
+        if self._streams.captured is not None:
+            raise KernelError(f"capture: only launches can be recorded, but the work tried to {what}.")
+
+    def _capture(self, work: Callable[[], object]) -> Callable[[], None]:
+        if self._streams.current is None:
+            raise KernelError("capture: the default stream can't be recorded; use `with device.stream(0)`.")
+        self._streams.captured = launches = list[Callable[[], None]]()
+        try:
+            work()
+        finally:
+            self._streams.captured = None
+
+        def replay() -> None:
+            for launch in launches:
+                launch()
+
+        return replay
+
     def synchronize(self) -> None:
+        self._refuse_in_capture("synchronize")
         for finish in self._streams.unfinished.pop(self._streams.current, []):
             finish()
 
@@ -117,6 +140,7 @@ class Emulator(Device):
         return array
 
     def _upload(self, host: np.ndarray, out: DeviceArray) -> None:
+        self._refuse_in_capture("upload")
         out.memory[...] = host
         if id(host) in self._pinned or id(host.base) in self._pinned:
             sent = host.tobytes()
@@ -135,6 +159,9 @@ class Emulator(Device):
     def _launch(
         self, kernel: Kernel, grid: Dimensions, block: Dimensions, arguments: list[Any], shared_bytes: int
     ) -> None:
+        if self._streams.captured is not None:
+            self._streams.captured.append(functools.partial(self._launch, kernel, grid, block, arguments, shared_bytes))
+            return
         values, regions = [], []
         for parameter, value in zip(kernel.parameters, arguments, strict=True):
             if isinstance(value, EmulatedArray):
@@ -164,8 +191,12 @@ class Emulator(Device):
         if fault:
             raise KernelError(f"kernel {kernel.name} in {kernel.file_name}: {fault.decode()}.")
 
-    def _matmul(self, a: DeviceArray, b: DeviceArray) -> DeviceArray:
-        return self._holding(np.matmul(a.memory, b.memory))
+    def _matmul(self, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> DeviceArray:
+        self._refuse_in_capture("multiply matrices")  # CuPy refuses cuBLAS there.
+        if out is None:
+            return self._holding(np.matmul(a.memory, b.memory))
+        np.matmul(a.memory, b.memory, out=out.memory)
+        return out
 
     def _eigh(self, matrices: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         values, vectors = np.linalg.eigh(matrices.memory)

@@ -1,0 +1,58 @@
+"""`speedproof painn`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer(help="Energies and forces from a PaiNN model.", no_args_is_help=True, rich_markup_mode=None)
+_UNITS_DIFFER = 3
+
+
+def _option(description: str, *names: str) -> Any:
+    return typer.Option(*names, help=description, show_default=False)
+
+
+@app.command()
+def predict(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="NAME.npz with NAME.json, or a SchNetPack checkpoint.")
+    ],
+    source: Annotated[Path, typer.Argument(metavar="IN", help="Structures in any format that ASE reads.")],
+    target: Annotated[Path, typer.Argument(metavar="OUT", help=".xyz, .extxyz or .traj.")],
+    energy_unit: Annotated[str | None, _option("Of a checkpoint's training data, such as kcal/mol.")] = None,
+    length_unit: Annotated[str | None, _option("The same, such as angstrom.")] = None,
+    unit: Annotated[
+        str | None, _option("Of the energies in OUT, and of the labels in IN. Default: the model's.")
+    ] = None,
+    energy_label: Annotated[str | None, _option("What to compare energies with. Default: energy.")] = None,
+    forces_label: Annotated[str | None, _option("What to compare forces with. Default: forces.")] = None,
+    kind: Annotated[str | None, _option("ASE's name for the format of IN.", "--format")] = None,
+    backend: Annotated[str, typer.Option(help="auto, cpu, cuda, reference or emulated.")] = "auto",
+    variant: Annotated[
+        str | None, _option("fused (the default), blas, eager, cell_list, compiled, half, graphs or tuned.")
+    ] = None,
+) -> None:
+    """Predict every frame's energy, forces and stress, and report the errors where frames have labels.
+
+    Example: speedproof painn predict best_model in.xyz out.xyz --energy-unit kcal/mol --length-unit angstrom
+    """
+    from speedproof.painn import job, load_model
+    from speedproof.painn.model import Method
+
+    job.check_target(target, source, model)
+    loaded, names = load_model(model, energy_unit, length_unit), {"energy": energy_label, "forces": forces_label}
+    outcome = job.predict_file(loaded, source, target, Method(backend, variant), names, unit, kind)
+    energy = outcome.energy_unit or "the model's unit"
+    units = {"energy": energy, "forces": f"{energy} per {'angstrom' if outcome.length_unit else 'unit of length'}"}
+    print(
+        f"{target}: {outcome.frames:,} frames, {outcome.atoms:,} atoms, on {' and '.join(outcome.backends)}; in {energy}"
+    )
+    for (quantity, name), errors in outcome.labels.errors.items():
+        print(
+            f"{quantity}: MAE {errors.mae:.4g}, RMSE {errors.rmse:.4g} {units[quantity]}, against {name!r} in {errors.frames:,} frames"
+        )
+        if quantity == "forces" and not 1 / _UNITS_DIFFER < errors.ratio < _UNITS_DIFFER:
+            print(
+                f"note: the labels are {errors.ratio:.3g} times the predicted forces. If their unit differs, give --unit."
+            )

@@ -1,0 +1,126 @@
+"""PaiNN as a workload of the workflow."""
+
+import itertools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speedproof.device import Device
+from speedproof.errors import InputError, unknown, whole
+from speedproof.harness.contract import Data, Tolerance, Variant, Workload
+from speedproof.painn import stored, synthetic, trajectory, weights
+from speedproof.painn.io import load_model
+from speedproof.painn.model import Model
+from speedproof.painn.structures import Structure, batch_of
+
+_RANDOM = {"weights": "random"}
+_MODEL_SIZES = {"features": weights.MAX_FEATURES, "layers": weights.MAX_LAYERS}
+_SIZES = {**_MODEL_SIZES, "molecules": 10**6, "atoms": 1000, "water_side": 100, "frames": 10**9}
+_KEYS = ("input", "weights", "energy_unit", "length_unit", *_SIZES)
+_HALF = {"energy_per_atom": Tolerance(of_peak=0.05, atol=0.02), "forces": Tolerance(of_peak=0.05)}
+_SMALL, _WATER = ("molecule",), ("water_192",)
+
+
+def _in_torch(backend: str, name: str, tolerances: Any = None) -> Variant:
+    """Advisory where the machine may lack what it needs: a compiler, or a torch that supports the card."""
+    on_gpu = backend == "cuda"
+    return Variant(backend, {"variant": name}, tolerances, on_gpu, on_gpu or name == "compiled", cases=_WATER)
+
+
+class Painn(Workload):
+    name = "painn"
+    cases = {
+        "molecule": {**_RANDOM, "molecules": 1, "atoms": 21},
+        "molecules_100": {**_RANDOM, "molecules": 100, "atoms": 9},
+        "water_192": {**_RANDOM, "water_side": 4},
+        "water_648": {**_RANDOM, "water_side": 6},
+        "water_1536": {**_RANDOM, "water_side": 8},
+        "molecules_2000": {**_RANDOM, "molecules": 2000, "atoms": 21},
+    }
+    scales = {"default": ["molecule", "molecules_100", "water_192", "water_648"]}
+    tolerances = {"energy_per_atom": Tolerance(atol=1e-4), "forces": Tolerance(of_peak=1e-4)}
+    variants = {
+        "cell_list": _in_torch("cpu", "cell_list"),
+        "compiled": _in_torch("cpu", "compiled"),
+        "half": _in_torch("cpu", "half", _HALF),
+        "blas": Variant("cpu", {"variant": "blas"}, cases=_WATER),
+        **{f"cuda_{name}": _in_torch("cuda", name) for name in ("eager", "cell_list", "compiled")},
+        "cuda_half": _in_torch("cuda", "half", _HALF),
+        "graphs": Variant("cuda", {"variant": "graphs"}, cases=_SMALL + _WATER),
+        "tuned": Variant("cuda", {"variant": "tuned"}, needs_gpu=True, cases=(*_WATER, "water_648")),
+    }
+
+    def check_case(self, case: Data) -> None:
+        for key, value in case.items():
+            if key not in _KEYS:
+                raise InputError(
+                    f"{key} goes under input." if key in ("model", "structures") else unknown("key", key, _KEYS)
+                )
+            if key in _SIZES:
+                whole(key, value, 1, _SIZES[key])
+        files = _files(case)
+        if case.get("weights", "random") != "random":
+            raise InputError("weights can only be 'random'; name your own as input: {model: FILE}.")
+        if "model" in files and case.keys() & {"weights", *_MODEL_SIZES}:
+            raise InputError(
+                "weights, features and layers are for a random model, so they can't stand beside your own."
+            )
+        if ("structures" in files) + ("molecules" in case) + ("water_side" in case) != 1:
+            raise InputError("give one of input: {structures: FILE}, molecules and water_side.")
+
+    def prepare(self, case: Data, rng: np.random.Generator) -> Data:
+        files = _files(case)
+        if "model" in files:
+            model = load_model(files["model"], case.get("energy_unit"), case.get("length_unit"))
+        else:
+            model = Model(synthetic.weights(rng, **{key: case[key] for key in _MODEL_SIZES if key in case}))
+        if "structures" in files:
+            structures = list(itertools.islice(trajectory.frames(Path(files["structures"])), case.get("frames")))
+        elif "molecules" in case:
+            structures = [synthetic.molecule(rng, case.get("atoms", 21)) for _ in range(case["molecules"])]
+        else:
+            structures = [synthetic.water(rng, case["water_side"])]
+        batch = batch_of(structures)
+        atoms = {name: getattr(batch, name) for name in ("numbers", "positions", "starts", "cells", "pbc")}
+        return {**atoms, "settings": json.dumps(model.settings()), **model.weights.arrays()}
+
+    def tracked_files(self, case: Data) -> list[Path]:
+        model = _files(case).get("model")
+        return [path for path in stored.files_of(Path(model)) if path.is_file()] if model else []
+
+    def setup(self, data: Data, backend: str) -> None:
+        parsed, about = stored.parse(
+            {name: value for name, value in data.items() if "." in name}, json.loads(data["settings"])
+        )
+        self._model = Model(parsed, **about)
+        numbers, positions = (np.split(data[name], data["starts"][1:-1]) for name in ("numbers", "positions"))
+        self._structures = list(map(Structure, numbers, positions, data["cells"], data["pbc"]))
+
+    def _predict(self, data: Data, **how: Any) -> Data:
+        energies, forces = self._model.predict(self._structures, **how)
+        # Flat, so that the tolerance's peak is that of all the forces.
+        return {
+            "energy_per_atom": energies / np.maximum(np.diff(data["starts"]), 1),
+            "forces": np.concatenate(forces).ravel(),
+        }
+
+    def reference(self, data: Data) -> Data:
+        return self._predict(data, backend="reference")
+
+    def cpu(self, data: Data, variant: str | None = None) -> Data:
+        return self._predict(data, backend="cpu", variant=variant)
+
+    def cuda(self, data: Data, device: Device, variant: str | None = None) -> Data:
+        return self._predict(data, backend=device, variant=variant)
+
+
+def _files(case: Data) -> Mapping[str, str]:
+    files = case.get("input", {})
+    if not isinstance(files, Mapping) or not all(isinstance(path, str) for path in files.values()):
+        raise InputError("input must look like {model: FILE, structures: FILE}.")
+    for key in files.keys() - {"model", "structures"}:
+        raise InputError(f"input: {unknown('key', key, ('model', 'structures'))}")
+    return files
