@@ -52,7 +52,8 @@ def compare(title: str, name: str, structures: list[ase.Atoms], rounds: int) -> 
     seconds = in_turns([call for call in calls for _ in range(2)], rounds)[1::2]
     (theirs, ours, blas), (low, high) = np.median(seconds, axis=1), np.quantile(seconds[0] / seconds[1], (0.25, 0.75))
     print(
-        f"| {title} | {theirs * 1e3:.2f} ms | {ours * 1e3:.3f} ms | {theirs / ours:.1f}× | {low:.1f}–{high:.1f} | {theirs / blas:.1f}× | {error:.0e} |"
+        f"| {title} | {theirs * 1e3:.2f} ms | {ours * 1e3:.3f} ms | {theirs / ours:.1f}× "
+        f"| {low:.1f}–{high:.1f} | {theirs / blas:.1f}× | {error:.0e} |"
     )
     return theirs / ours
 

@@ -19,7 +19,11 @@ from speedproof.painn import synthetic
 def main() -> None:
     print(describe_machine())
     rng = np.random.default_rng(0)
-    model, peer, found = painn.Model(synthetic.weights(rng, features=128)), vesin.NeighborList(5.0, True), {}
+    model, peer, found = (
+        painn.Model(synthetic.weights(rng, features=128)),
+        vesin.NeighborList(cutoff=5.0, full_list=True, n_threads=1),
+        {},
+    )
     print("| Atoms | Energy and forces | For each atom | Peak memory | vesin's list | cpu's list | Ratio |")
     for side in (7, 15, 24):
         box = synthetic.water(rng, side)

@@ -45,14 +45,10 @@ def predict(
     outcome = job.predict_file(loaded, source, target, Method(backend, variant), names, unit, kind)
     energy = outcome.energy_unit or "the model's unit"
     units = {"energy": energy, "forces": f"{energy} per {'angstrom' if outcome.length_unit else 'unit of length'}"}
-    print(
-        f"{target}: {outcome.frames:,} frames, {outcome.atoms:,} atoms, on {' and '.join(outcome.backends)}; in {energy}"
-    )
+    backends = " and ".join(outcome.backends)
+    print(f"{target}: {outcome.frames:,} frames, {outcome.atoms:,} atoms, on {backends}; in {energy}")
     for (quantity, name), errors in outcome.labels.errors.items():
-        print(
-            f"{quantity}: MAE {errors.mae:.4g}, RMSE {errors.rmse:.4g} {units[quantity]}, against {name!r} in {errors.frames:,} frames"
-        )
+        figures = f"MAE {errors.mae:.4g}, RMSE {errors.rmse:.4g} {units[quantity]}"
+        print(f"{quantity}: {figures}, against {name!r} in {errors.frames:,} frames")
         if quantity == "forces" and not 1 / _UNITS_DIFFER < errors.ratio < _UNITS_DIFFER:
-            print(
-                f"note: the labels are {errors.ratio:.3g} times the predicted forces. If their unit differs, give --unit."
-            )
+            print(f"note: the labels are {errors.ratio:.3g} times the predictions. If their unit differs, give --unit.")

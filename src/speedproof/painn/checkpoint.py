@@ -84,7 +84,7 @@ def _check_activation(name: str, dense: Any, modules: dict[str, Any]) -> None:
 
 
 def _weights(root: Any) -> Weights:
-    modules, state, offsets = dict(_modules(root)), {}, []
+    modules, state, offsets = dict(_modules(root)), dict[str, Any](), []
     heads = [name for name, module in modules.items() if _kind(module) == "Atomwise"]
     if heads != ["output_modules.0."]:
         raise InputError(f"has {len(heads)} Atomwise outputs; only one, the energy, can be reproduced.")

@@ -73,9 +73,9 @@ class Engine:
         self._values, self._matrices = aligned_empty((sum(map(len, parts)),), np.float32), np.array(rows, np.int64)
         np.concatenate(parts, out=self._values)
         self._net = net.Net(
-            self._values.ctypes.data, self._matrices.ctypes.data, layout.features, len(layout.layers), len(layout.hidden),
-            widest, tables.shape[2], offsets[0], offsets[1], offsets[2], offsets[3], len(layout.last) - 1, weights.cutoff,
-            weights.epsilon, uses_blas,
+            self._values.ctypes.data, self._matrices.ctypes.data, layout.features, len(layout.layers),
+            len(layout.hidden), widest, tables.shape[2], offsets[0], offsets[1], offsets[2], offsets[3],
+            len(layout.last) - 1, weights.cutoff, weights.epsilon, uses_blas,
         )  # fmt: skip
         self._names, *columns = zip(*_program(len(layout.layers)), strict=True)
         self._program = np.column_stack(columns)

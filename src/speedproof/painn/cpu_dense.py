@@ -1,4 +1,4 @@
-"""Dense layers on the CPU. BLAS would pack the weights again at every call, which for a few atoms is most of its time."""
+"""Dense layers on the CPU. BLAS packs the weights again at every call, which for a few atoms is most of its time."""
 
 import math
 from typing import Any

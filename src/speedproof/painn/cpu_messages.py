@@ -13,15 +13,15 @@ from speedproof.device.jit import helper, subroutine
 from speedproof.device.simd import LANES, advance, load, multiply_add, splat, store, totals
 from speedproof.painn.weights import Weights
 
-TERMS = 6
-_PIECES_PER_WIDTH = 4  # The slope then errs by about as much as float32 rounds it.
+TERMS = 8
+_PIECES_PER_WIDTH = 1.5  # The slope then errs by about as much as float32 rounds it.
 _BLOCK = TERMS * LANES
 PIECE = 3 * _BLOCK
 
 
 def tables_of(weights: Weights, filters: np.ndarray) -> np.ndarray:
-    """(layers, vectors, pieces, 3, TERMS, LANES): coefficients in t, from -1/2 to 1/2 on each piece, the highest first."""
-    pieces = max(math.ceil(_PIECES_PER_WIDTH * weights.cutoff / np.abs(weights.widths).min()), 4 * _PIECES_PER_WIDTH)
+    """(layers, vectors, pieces, 3, TERMS, LANES): polynomials in t, from -1/2 to 1/2, the highest term first."""
+    pieces = math.ceil(_PIECES_PER_WIDTH * max(weights.cutoff / np.abs(weights.widths).min(), 4))
     t = np.cos(np.linspace(np.pi, 0, TERMS)) / 2  # With both ends, so that the pieces join.
     d = (np.arange(pieces)[:, None, None] + 0.5 + t[:, None]) * weights.cutoff / pieces
     gaussians = np.exp(-((d - weights.centers) ** 2) / (2 * weights.widths.astype(float) ** 2))
@@ -111,7 +111,7 @@ def _forward(is_first: bool) -> Any:
 
 
 def _backward(is_first: bool) -> Any:
-    """Every edge has its reverse, so an atom's own row also lists those that it sent to: it gathers, and never scatters.
+    """Every edge has its reverse, so an atom's row also lists those that it sent to: it gathers, and never scatters.
 
     `g` has four rows for each atom: the energy's gradient for s, and for v. Each edge sums that for t and for -u.
     """

@@ -44,7 +44,7 @@ def load_model(path: str | os.PathLike[str], energy_unit: str | None = None, len
     given = {"energy_unit": energy_unit, "length_unit": length_unit}
     if is_checkpoint(path):
         try:
-            weights, about = checkpoint.read(path), {}
+            weights, about = checkpoint.read(path), dict[str, Any]()
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
     else:

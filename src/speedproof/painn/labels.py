@@ -63,9 +63,8 @@ class Labels:
                 continue
             label, value = np.asarray(stored[name]), predicted[quantity]
             if label.dtype.kind not in "iuf" or label.size != np.size(value) or not np.isfinite(label).all():
-                raise InputError(
-                    f"its label {name!r} is not {'one finite number' if quantity == 'energy' else 'three finite numbers for each atom'}."
-                )
+                wanted = "one finite number" if quantity == "energy" else "three finite numbers for each atom"
+                raise InputError(f"its label {name!r} is not {wanted}.")
             self.errors.setdefault((quantity, name), Errors()).add(value, label.reshape(np.shape(value)))
 
 

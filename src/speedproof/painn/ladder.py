@@ -14,8 +14,8 @@ from speedproof.painn.structures import Batch, Result
 from speedproof.painn.weights import Weights
 
 
-def _unstaged(*arguments: Any) -> Any:
-    return reference.network(*arguments, stage=lambda _: nullcontext())
+def _unstaged(p: dict[str, Any], numbers: Any, i: Any, j: Any, r: Any) -> Any:
+    return reference.network(p, numbers, i, j, r, lambda _: nullcontext())
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """A model, and the back end that each batch of structures goes to."""
 
+import itertools
 import os
 import warnings
 from collections.abc import Iterable
@@ -74,7 +75,9 @@ class Model:
         rows = len(weights.embedding)
         if elements is not None and not isinstance(elements, list | tuple):
             raise InputError(f"trained_elements is {elements!r:.60}; give a list of atomic numbers.")
-        self.elements = elements and tuple(whole("an entry of trained_elements", one, 0, rows - 1) for one in elements)
+        self.elements: Any = elements and tuple(
+            whole("an entry of trained_elements", one, 0, rows - 1) for one in elements
+        )
         self._is_quiet = np.isin(np.arange(rows), self.elements or np.arange(rows))
         self._offsets = weights.atomrefs + weights.mean
         self._engines: dict[Any, Any] = {}
@@ -113,7 +116,7 @@ class Model:
         is_one = hasattr(structures, "positions") or isinstance(structures, str) or not np.iterable(structures)
         found = self.evaluate(batch_of([structures] if is_one else list(structures)), Method(backend, variant))
         starts = found.batch.starts.tolist()
-        forces = [found.forces[start:stop] for start, stop in zip(starts, starts[1:], strict=False)]
+        forces = [found.forces[start:stop] for start, stop in itertools.pairwise(starts)]
         return (found.energies, forces, found.stresses) if stress else (found.energies, forces)
 
     def evaluate(self, batch: Batch, method: Method, skin: Skin | None = None) -> Prediction:
@@ -128,7 +131,7 @@ class Model:
                 self._run(batch, 0, method, skin, parts, advance)
         result = Result.joined(parts)
         if not np.isfinite(result.forces.sum() + result.energies.sum()):
-            name, atom = batch.place(np.argmin(np.isfinite(result.forces.sum(axis=1) + result.energies)))
+            name, atom = batch.place(int(np.argmin(np.isfinite(result.forces.sum(axis=1) + result.energies))))
             raise InputError(f"{name}: the model overflows at atom {atom}. Are atoms far too close, or in other units?")
         return Prediction(batch, result.energies + self._offsets[batch.numbers], result.forces, result.virials)
 
@@ -177,7 +180,7 @@ class Model:
             at = int(np.argmax(numbers.view(np.uint64) >= rows))
             name, atom = batch.place(at)
             raise InputError(
-                f"{name}: atom {atom} has the atomic number {numbers[at]}, but the model's table of elements ends at {rows - 1}."
+                f"{name}: atom {atom} has the atomic number {numbers[at]}, but the model's table ends at {rows - 1}."
             )
         if not (is_quiet := self._is_quiet[numbers]).all():
             self._is_quiet[new := np.unique(numbers[~is_quiet])] = True

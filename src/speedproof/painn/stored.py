@@ -90,7 +90,7 @@ def read(path: Path) -> tuple[Weights, dict[str, Any]]:
         arrays = open_arrays(path, stack, 16 * MAX_VALUES)
         if not sidecar.exists():
             raise InputError(
-                f"{sidecar}: no such file. It holds the settings of {path.name}; without one, use painn.from_state_dict."
+                f"{sidecar}: no such file. It holds the settings of {path.name}; or use painn.from_state_dict."
             )
         if not isinstance(settings := read_json(sidecar), dict):
             raise InputError(f"{sidecar}: is not a model's settings.")

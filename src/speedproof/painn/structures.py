@@ -33,7 +33,7 @@ class Structure:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Structure k has the atoms from `starts[k]` up to `starts[k + 1]`. A cell's row is zero where it isn't periodic."""
+    """Structure k has the atoms from `starts[k]` up to `starts[k + 1]`. A cell's row is zero unless periodic."""
 
     numbers: np.ndarray
     positions: np.ndarray

@@ -1,5 +1,7 @@
 """Seeded random weights, molecules and water. They exercise the arithmetic, and say nothing about chemistry."""
 
+import itertools
+
 import numpy as np
 
 from speedproof.painn.structures import Structure
@@ -37,7 +39,7 @@ def weights(
         np.full(gaussians, cutoff / max(gaussians - 1, 1), np.float32),
         cutoff,
         tuple(layer() for _ in range(layers)),
-        tuple(linear(rows, columns, 3) for columns, rows in zip(sizes, sizes[1:], strict=False)),
+        tuple(linear(rows, columns, 3) for columns, rows in itertools.pairwise(sizes)),
         1e-8,
         0.0,
         np.zeros(100),

@@ -4,7 +4,7 @@ import gzip
 import io
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -117,13 +117,12 @@ def writer(path: Path) -> Iterator[Callable[[Any], None]]:
     ase_io, is_zipped = _ase(), path.name.lower().endswith(".gz")
     if _suffix(path) not in (*_XYZ, *[".traj"] * (not is_zipped)):
         raise InputError(f"{path}: name the output .xyz, .extxyz (either may end in .gz) or .traj; those keep forces.")
-    with replacing(path) as temporary, ExitStack() as stack:
+    with replacing(path) as temporary:
         if _suffix(path) == ".traj":
-            yield stack.enter_context(ase_io.Trajectory(temporary, "w")).write
+            with ase_io.Trajectory(temporary, "w") as frames:
+                yield frames.write
             return
         from ase.io.extxyz import write_xyz
 
-        file = stack.enter_context(
-            gzip.open(temporary, "wt", 1, "utf-8") if is_zipped else temporary.open("w", encoding="utf-8")
-        )
-        yield lambda atoms: write_xyz(file, [atoms])
+        with gzip.open(temporary, "wt", 1, "utf-8") if is_zipped else temporary.open("w", encoding="utf-8") as file:
+            yield lambda atoms: write_xyz(file, [atoms])

@@ -157,7 +157,8 @@ def weights_of(state: Mapping[str, Any], names: Mapping[str, Any], epsilon: Any,
     cutoff = number("cutoff", cutoff, 1e-3, 1e3)
     if np.abs(widths).min() * _NARROWEST < cutoff:
         raise InputError(
-            f"{names['widths']} has a Gaussian of width {np.abs(widths).min():g}; the least is 1/{_NARROWEST} of the cutoff."
+            f"{names['widths']} has a Gaussian of width {np.abs(widths).min():g}; "
+            f"the least is 1/{_NARROWEST} of the cutoff."
         )
     prefixes = {role: list(reader.prefixes(role)) for role in (*SHAPES, "readout")}
     depth = len(prefixes["message_in"])

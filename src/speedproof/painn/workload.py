@@ -20,7 +20,7 @@ _RANDOM = {"weights": "random"}
 _MODEL_SIZES = {"features": weights.MAX_FEATURES, "layers": weights.MAX_LAYERS}
 _SIZES = {**_MODEL_SIZES, "molecules": 10**6, "atoms": 1000, "water_side": 100, "frames": 10**9}
 _KEYS = ("input", "weights", "energy_unit", "length_unit", *_SIZES)
-_HALF = {"energy_per_atom": Tolerance(of_peak=0.05, atol=0.02), "forces": Tolerance(of_peak=0.05)}
+_HALF = {"energy_per_atom": Tolerance(atol=0.02), "forces": Tolerance(of_peak=0.05)}
 _SMALL, _WATER = ("molecule",), ("water_192",)
 
 
