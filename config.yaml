@@ -5,7 +5,7 @@ format_version: 1
 # What to run: names of installed workloads, and Python files that hold your own. Empty: every installed one.
 run: []
 
-# Which cases: smoke, default or full.
+# Which cases: smoke, check (what gpu-check runs), default or full.
 scale: default
 
 # auto: use a GPU if there is one, else check each workload's smallest case on the emulator.

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from speedproof import InputError, Lines, Maps, Variant
-from speedproof.harness import plots, registry
+from speedproof.harness import config, plots, registry, workflow
+from speedproof.harness.plan import Plan
 
 from support import NO_GPU, QUICK, python, stand_in_gpu
 
@@ -89,6 +90,14 @@ def test_a_gpu_variant_is_timed_beside_its_default_and_a_wrong_variant_fails_the
     assert (done.returncode, "Not passed: 1 invalid." in done.stdout) == (1, True), done.stdout
     assert (rows["copied"]["baseline"]["backend"], rows["copied"]["counters"]["cuda"]["launches"]) == ("cuda", 2)
     assert rows["copied"]["speedups"]["total"] > 0
+
+
+def test_a_variant_that_the_time_does_not_reach_is_skipped(tmp_path):
+    (tmp_path / "slow.py").write_text(LADDER.replace("+ off}", "+ (off and __import__('time').sleep(600))}"))
+    settings = {**QUICK, "run": [str(tmp_path / "slow.py")], "scale": "smoke", "gpu": "off", "outdir": str(tmp_path)}
+    summary = workflow.run_directly(Plan(config.load(None, settings)), 15)
+    assert summary["passed"]
+    assert [row["status"] for row in summary["runs"]] == ["ok", "ok", *["skipped"] * 4]
 
 
 def test_a_long_line_keeps_its_spike_and_a_nan_is_a_gap():

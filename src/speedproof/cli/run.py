@@ -16,7 +16,7 @@ Workloads = Annotated[
         metavar="[NAME or FILE.py]...", help="Installed workloads, or files of your own. Default: all installed."
     ),
 ]
-Scale = Annotated[str | None, typer.Option(help="Which cases: smoke, default or full.")]
+Scale = Annotated[str | None, typer.Option(help="Which cases: smoke, check, default or full.")]
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="A YAML file with the settings to change.")]
 Outdir = Annotated[Path | None, typer.Option(help="Where the results go.  [default: results]")]
 
@@ -77,8 +77,10 @@ def gpu_check(
     from speedproof.report import print_outcome, write_report
 
     has_gpu = probe().state == "usable"
-    flags = _flags(workloads, scale or (None if has_gpu else "smoke"), outdir)
-    plan = Plan({**configuration.load(config, flags), "gpu": "require" if has_gpu else "auto"})
+    settings = configuration.load(config, _flags(workloads, scale or (None if has_gpu else "smoke"), outdir))
+    if not scale and settings["scale"] == "default":
+        settings["scale"] = "check"
+    plan = Plan({**settings, "gpu": "require" if has_gpu else "auto"})
     summary = run_directly(plan, GPU_CHECK_SECONDS)
     write_report(plan.outdir)
     print_outcome(plan)

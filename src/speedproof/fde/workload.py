@@ -53,7 +53,7 @@ class Fde(Workload):
         },
         "large": {"documents": 30_000, **_ORIGIN},
     }
-    scales = {"default": ["tiny", "identity", "ams", "final"]}
+    scales = {"default": ["tiny", "identity", "ams", "final"], "check": ["tiny", "identity", "ams"]}
     tolerances = {"documents": Tolerance(atol=1e-5), "queries": Tolerance(atol=1e-5)}
 
     def check_case(self, case: Data) -> None:

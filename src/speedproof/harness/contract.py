@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 Data = Mapping[str, Any]
 Blocks = Data | Iterable[Data]
-SCALES = ("smoke", "default", "full")
+SCALES = ("smoke", "check", "default", "full")
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class Workload:
     tolerances: ClassVar[Mapping[str, Tolerance]] = {}
     """By output. One that isn't listed must be equal."""
     scales: ClassVar[Mapping[str, Sequence[str]]] = {}
-    """The cases of "smoke", "default" and "full". Unless listed: the first case, all, and all."""
+    """The cases of each of `SCALES`. Unless listed, "smoke" has the first, "check" the default's, and the others all."""
     variants: ClassVar[Mapping[str, Variant]] = {}
     """Other ways to run `cpu` or `cuda`, by name."""
     needs_gpu: ClassVar[bool] = False

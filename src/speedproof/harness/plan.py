@@ -84,9 +84,8 @@ class Plan:
             if name not in every:
                 raise InputError(f"{where}.only: {unknown('case', name, every)}")
         first = next(iter(workload.cases))
-        scaled = workload.scales.get(
-            self.config["scale"], [first] if self.config["scale"] == "smoke" else workload.cases
-        )
+        unlisted = {"smoke": [first], "check": workload.scales.get("default", workload.cases)}
+        scaled = workload.scales.get(self.config["scale"], unlisted.get(self.config["scale"], workload.cases))
         selected = section.get("only") or [*scaled, *(name for name in changes if name not in workload.cases)]
 
         tolerances = {name: asdict(tolerance) for name, tolerance in workload.tolerances.items()}

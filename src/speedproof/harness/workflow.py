@@ -88,18 +88,21 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 
 def run_directly(plan: Plan, seconds: float) -> Summary:
-    """Run every job anew, in order, within `seconds`. A job that the time doesn't reach fails."""
+    """Run every job anew within `seconds`, variants last. Out of time, a variant is skipped, and another job fails."""
     deadline = time.monotonic() + seconds
     held = lock(plan.outdir)
     try:
-        for folder, case in plan.cases.items():
-            for step, job in case.jobs.items():
-                log = plan.outdir / "logs" / folder.relative_to(plan.outdir) / f"{step}.log"
-                left = max(deadline - time.monotonic(), 0)
-                status = jobs.execute(
-                    job, folder, log, threads=available_cores(), require_gpu=plan.require_gpu, seconds=left
-                )
-                jobs.announce(job, status)
+        every = [(folder, job) for folder, case in plan.cases.items() for job in case.jobs.values()]
+        for folder, job in sorted(every, key=lambda item: {"gpu-": 1, "cpu-": 2}.get(item[1].step[:4], 0)):
+            log = plan.outdir / "logs" / folder.relative_to(plan.outdir) / f"{job.step}.log"
+            left = max(deadline - time.monotonic(), 0)
+            status = jobs.execute(
+                job, folder, log, threads=available_cores(), require_gpu=plan.require_gpu, seconds=left
+            )
+            if "-" in job.step and status["status"] == "failed" and time.monotonic() >= deadline:
+                status = {"status": "skipped", "message": "the time limit came first; name fewer workloads"}
+                jobs.write_status(folder, job, status)
+            jobs.announce(job, status)
         return summarize(plan.outline(), plan.outdir)
     finally:
         held.release()

@@ -40,7 +40,7 @@ class Painn(Workload):
         "water_1536": {**_RANDOM, "water_side": 8},
         "molecules_2000": {**_RANDOM, "molecules": 2000, "atoms": 21},
     }
-    scales = {"default": ["molecule", "molecules_100", "water_192", "water_648"]}
+    scales = {"default": ["molecule", "molecules_100", "water_192", "water_648"], "check": ["molecule", "water_192"]}
     tolerances = {"energy_per_atom": Tolerance(atol=1e-4), "forces": Tolerance(of_peak=1e-4)}
     variants = {
         "cell_list": _in_torch("cpu", "cell_list"),

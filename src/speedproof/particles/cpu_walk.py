@@ -14,6 +14,7 @@ from speedproof.device.simd import (
     maximum,
     minimum,
     multiply_add,
+    prefetch,
     same,
     scratch,
 )
@@ -174,6 +175,8 @@ def visit(points: np.ndarray, shares: Any, plans: np.ndarray, moments: np.ndarra
     w = scratch(TILE, 0.0) if stride == 2 else x
     for start in range(shares[0] * share, min(shares[1] * share, len(points)), TILE):
         count, given, is_usable = min(TILE, len(points) - start), advance(first(points), start * stride), True
+        for line in range(0, TILE * stride * 8, 64):  # The processor's own prefetch rests while a tile is binned.
+            prefetch(points.ctypes.data + (start + 2 * TILE) * stride * 8 + line)
         if stride == 1:
             for at in range(count):
                 x[at] = given[at]

@@ -39,7 +39,7 @@ class Particles(Workload):
         "crowd_1e5": {"problem": "crowd", "num_particles": 100_000, "nodes": 64},
         "lq_1e6": {"problem": "lq", "num_particles": 1_000_000},
     }
-    scales = {"default": [*_SWEEP, "lq_game", "crowd"]}
+    scales = {"default": [*_SWEEP, "lq_game", "crowd"], "check": ["lq_1e3", "lq_1e5", "crowd"]}
     tolerances = {"density": Tolerance(of_peak=0.01)}
     variants = {
         "direct": Variant("cpu", {"variant": "direct"}, cases=_LADDER),
