@@ -35,6 +35,7 @@ bench: $(call installed,$(TEST_EXTRAS))
 	"$(BIN)/python" benchmarks/fde_stream.py
 	"$(BIN)/python" benchmarks/particles_speed.py
 	"$(BIN)/python" benchmarks/painn_scaling.py
+	"$(BIN)/python" benchmarks/spectra_speed.py
 	test -d .venv/schnetpack || "$(BIN)/python" -m pip install --quiet --target .venv/schnetpack \
 	    --no-deps --ignore-requires-python -r benchmarks/schnetpack.txt
 	PYTHONPATH=.venv/schnetpack "$(BIN)/python" benchmarks/painn_peer.py

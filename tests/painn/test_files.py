@@ -5,6 +5,7 @@ import re
 import shutil
 import zipfile
 
+import ase.db
 import ase.io
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import torch
 from ase import units
 
 from speedproof import InputError, painn
-from speedproof.painn import checkpoint, job
+from speedproof.painn import checkpoint, job, trajectory
 from speedproof.painn.model import Method
 
 from support import NO_GPU, QUICK, ROOT, python, rows_of, shared_data
@@ -150,6 +151,7 @@ def test_a_state_dict_under_other_names(small):
             {"names": {**names, "mix": names["update_in"]}, "cutoff": 3.5},
             r"has shape \(37, 74\), but the role 'mix' needs",
         ),
+        ({"names": {**names, "mean": "shift"}}, "there is no 'shift'"),
         ({"names": {"embeding": "z"}}, "did you mean 'embedding'"),
     ):
         with pytest.raises(InputError, match=message):
@@ -218,7 +220,9 @@ def test_trajectories_as_people_save_them(small, tmp_path):
             {"energy": "dft_enrgy"},
             "frame 0: unknown energy label .* did you mean 'dft_energy'",
         ),
-        ("1\nenergy=nan\nH 0 0 0\n", {}, "its label 'energy' is not one finite number"),
+        ("2\n\nH 0 0 0.12345\nH 1 0 0.1", {}, "line 4: is cut short within a number"),
+        ("1\nenergy=1 energy_unit=meV\nH 0 0 0\n", {}, "give --unit meV"),
+        ("1\nenergy=nan\nH 0 0 0\n", {"energy": "energy"}, "its label 'energy' is not one finite number"),
         ("\n", {}, "holds no structure"),
     ],
 )
@@ -227,6 +231,34 @@ def test_a_bad_trajectory_is_named_and_nothing_is_written(small, tmp_path, conte
     with pytest.raises(InputError, match=message):
         predicted(small, tmp_path / "in.xyz", tmp_path / "out.xyz", **names)
     assert [path.name for path in tmp_path.iterdir()] == ["in.xyz"]
+
+
+def test_what_other_formats_hold_is_kept_or_asked_for(small, tmp_path):
+    expected = small.predict(PAIR)[0]
+    with ase.db.connect(tmp_path / "a.db") as database:
+        database.write(
+            ase.Atoms("CO", PAIR.positions), name="one", data={"energy": np.ones(1), "forces": np.ones((2, 3))}
+        )
+    (found,) = predicted(small, tmp_path / "a.db", tmp_path / "o.traj", forces="forces")
+    assert (found.info["name"], found.info["ref_forces"].tolist()) == ("one", [[1, 1, 1]] * 2)
+
+    ase.io.write(tmp_path / "a.pdb", ase.Atoms("CO", PAIR.positions, cell=[1, 1, 1], pbc=True))
+    ase.io.write(tmp_path / "a.xyz.xz", ase.Atoms("CO", PAIR.positions))
+    (tmp_path / "a.xyz").write_text("2\nenergy minimised\nC 0 0 0\nO 1.2 0 0")
+    for name in ("a.pdb", "a.xyz.xz", "a.xyz"):
+        assert predicted(small, tmp_path / name, tmp_path / "o.xyz")[0].get_potential_energy() == pytest.approx(
+            expected[0]
+        )
+
+    dump = "ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n2\nITEM: BOX BOUNDS pp pp pp\n" + "0 20\n" * 3
+    dump += "ITEM: ATOMS id type x y z\n1 2 0 0 0\n2 1 1.2 0 0\n"
+    (tmp_path / "a.lammpstrj").write_text(dump)
+    assert next(trajectory.frames(tmp_path / "a.lammpstrj", elements=[8, 6])).numbers.tolist() == [6, 8]
+    with pytest.raises(InputError, match="has atom types, not elements"):
+        predicted(small, tmp_path / "a.lammpstrj", tmp_path / "o.xyz")
+    (tmp_path / "a.lammpstrj").write_text(dump + dump[:-13])
+    with pytest.raises(InputError, match="is cut short"):
+        predicted(small, tmp_path / "a.lammpstrj", tmp_path / "o.xyz")
 
 
 def test_a_users_model_runs_in_the_workflow_with_its_stages(tmp_path):

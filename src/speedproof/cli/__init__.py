@@ -8,7 +8,7 @@ import warnings
 import typer
 
 import speedproof
-from speedproof.cli import doctor, fde, painn, particles, run
+from speedproof.cli import doctor, fde, painn, particles, run, spectra
 from speedproof.errors import DeviceError, InputError, SpeedproofWarning, one_line
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ app.command()(doctor.doctor)
 app.add_typer(fde.app, name="fde")
 app.add_typer(particles.app, name="particles")
 app.add_typer(painn.app, name="painn")
+app.add_typer(spectra.app, name="spectra")
 
 
 def _print_version(wanted: bool) -> None:

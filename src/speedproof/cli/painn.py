@@ -28,6 +28,7 @@ def predict(
     energy_label: Annotated[str | None, _option("What to compare energies with. Default: energy.")] = None,
     forces_label: Annotated[str | None, _option("What to compare forces with. Default: forces.")] = None,
     kind: Annotated[str | None, _option("ASE's name for the format of IN.", "--format")] = None,
+    elements: Annotated[str | None, _option("Of a LAMMPS file's atom types, in order, such as C,H,O.")] = None,
     backend: Annotated[str, typer.Option(help="auto, cpu, cuda, reference or emulated.")] = "auto",
     variant: Annotated[
         str | None, _option("fused (the default), blas, eager, cell_list, compiled, half, graphs or tuned.")
@@ -42,7 +43,7 @@ def predict(
 
     job.check_target(target, source, model)
     loaded, names = load_model(model, energy_unit, length_unit), {"energy": energy_label, "forces": forces_label}
-    outcome = job.predict_file(loaded, source, target, Method(backend, variant), names, unit, kind)
+    outcome = job.predict_file(loaded, source, target, Method(backend, variant), names, unit, kind, elements)
     energy = outcome.energy_unit or "the model's unit"
     units = {"energy": energy, "forces": f"{energy} per {'angstrom' if outcome.length_unit else 'unit of length'}"}
     backends = " and ".join(outcome.backends)

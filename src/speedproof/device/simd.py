@@ -23,13 +23,14 @@ LANES = 16 if "+avx512bw" in _FEATURES else 8 if "+avx2" in _FEATURES else 4
 HAS_FLOAT16 = "+f16c" in _FEATURES or platform.machine().lower() in ("aarch64", "arm64")
 """Whether `load` can widen float16."""
 GATHERED = 8
+DOUBLES = 8
 
 _I16, _I32 = ir.IntType(16), ir.IntType(32)
 _PAIR_PRODUCTS = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd", 4: "llvm.x86.sse2.pmadd.wd"}
 
 
 class Vector(types.Type):
-    """Lanes of float32 or int32. `+`, `-`, `*`, `/`, `&`, `|` and `<<` take two of a kind."""
+    """Lanes of float32, float64 or int32. `+`, `-`, `*`, `/`, `&`, `|` and `<<` take two of a kind."""
 
     def __init__(self, element: Any, lanes: int) -> None:
         self.element, self.lanes = element, lanes
@@ -47,6 +48,10 @@ def _emits(signature: Any, emit: Callable[..., Any]) -> Any:
     return signature, lambda context, builder, _, arguments: emit(
         builder, context.get_value_type(signature.return_type), *arguments
     )
+
+
+def _suffix(vector: Any) -> str:
+    return f"v{vector.lanes}f{vector.element.bitwidth}"
 
 
 def _shuffle(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
@@ -69,7 +74,7 @@ def _store(builder: Any, pointer: Any, offset: Any, value: Any) -> None:
 def _operator(python: Any, on_floats: str, on_integers: str) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
-        name = on_floats if a.element == types.float32 else on_integers
+        name = on_floats if isinstance(a.element, types.Float) else on_integers
         return _emits(a(a, b), lambda builder, _, x, y: getattr(builder, name)(x, y))
 
     @overload(python, strict=False)
@@ -161,6 +166,42 @@ def load(_: Any, start: Any, offset: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def load_doubles(_: Any, start: Any, offset: Any) -> Any:
+    """DOUBLES float64 values at `start + offset`."""
+    return _emits(
+        Vector(types.float64, DOUBLES)(start, types.intp), lambda builder, kind, at, by: _load(builder, at, by, kind)
+    )
+
+
+@intrinsic
+def doubles(_: Any, value: Any) -> Any:
+    """`value` in each of DOUBLES float64 lanes."""
+
+    def emit(builder: Any, kind: Any, scalar: Any) -> Any:
+        first = builder.insert_element(kind(ir.Undefined), scalar, _I32(0))
+        return _shuffle(builder, first, first, [0] * DOUBLES)
+
+    return _emits(Vector(types.float64, DOUBLES)(types.float64), emit)
+
+
+@intrinsic
+def with_sign(_: Any, size: Any, sign: Any) -> Any:
+    name = f"llvm.copysign.{_suffix(size)}"
+    return _emits(size(size, size), lambda builder, kind, a, b: _call(builder, name, kind, a, b))
+
+
+@intrinsic
+def any_above(_: Any, a: Any, b: Any) -> Any:
+    """Whether a > b in some lane."""
+
+    def emit(builder: Any, _: Any, x: Any, y: Any) -> Any:
+        mask = builder.bitcast(builder.fcmp_ordered(">", x, y), ir.IntType(a.lanes))
+        return builder.zext(builder.icmp_unsigned("!=", mask, mask.type(0)), _I32)
+
+    return _emits(types.int32(a, a), emit)
+
+
+@intrinsic
 def store(_: Any, start: Any, offset: Any, vector: Any) -> Any:
     def emit(builder: Any, nothing: Any, at: Any, by: Any, value: Any) -> Any:
         _store(builder, at, by, value)
@@ -211,7 +252,7 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c on floats or float vectors, in the type of `a`, fused where the processor can."""
-    name = f"llvm.fmuladd.v{a.lanes}f32" if isinstance(a, Vector) else f"llvm.fmuladd.f{a.bitwidth}"
+    name = f"llvm.fmuladd.{_suffix(a)}" if isinstance(a, Vector) else f"llvm.fmuladd.f{a.bitwidth}"
     return _emits(a(a, a, a), lambda builder, kind, *values: _call(builder, name, kind, *values))
 
 
@@ -248,7 +289,7 @@ def totals(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 @intrinsic
 def root(_: Any, vector: Any) -> Any:
     """The square root of each lane."""
-    name = f"llvm.sqrt.v{vector.lanes}f32"
+    name = f"llvm.sqrt.{_suffix(vector)}"
     return _emits(vector(vector), lambda builder, kind, value: _call(builder, name, kind, value))
 
 

@@ -15,6 +15,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
+from speedproof.device.locks import ForkSafeLock
 from speedproof.errors import InputError
 
 # A hand-over to the pool costs about 55 µs, so less work than this stays on the calling thread.
@@ -96,6 +97,28 @@ def limit_threads(count: int) -> Iterator[int]:
             stack.callback(numba_threads.set_num_threads, numba_threads.get_num_threads())
             numba_threads.set_num_threads(min(count, numba_threads.NUM_THREADS))
         yield count
+
+
+class _SerialBlas:
+    """BLAS on one thread while any caller is inside, for work that is threaded across a batch instead."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._stack = ForkSafeLock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._users == 0:
+                self._stack.enter_context(_blas(len(sys.modules)).limit(limits=1, user_api="blas"))
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._stack.close()
+
+
+serial_blas = _SerialBlas()
 
 
 @functools.cache

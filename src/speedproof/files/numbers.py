@@ -24,10 +24,14 @@ class Numbers:
     lines: list[int]
     _values: np.ndarray
     _faults: dict[int, str]
+    _rows: list[Row]
 
     @property
     def width(self) -> int:
         return self._values.shape[1]
+
+    def texts(self, column: int) -> list[str]:
+        return [cells[column] if column < len(cells) else "" for _, cells in self._rows]
 
     def is_numeric(self, column: int) -> bool:
         return column not in self._faults
@@ -100,18 +104,23 @@ def _starts_with_column_numbers(path: Path, rows: list[Row]) -> bool:
 
 def _under_known_headings(rows: list[Row], is_known: Callable[[str], bool]) -> tuple[list[str], list[Row]] | None:
     """The headings are the last row with a known one, before any row of numbers without. Units may stand under them."""
-    found = None
+    found, heading_row = None, 0
     for at, (_, cells) in enumerate(rows):
         has_numbers = any(to_number(cell) is not None for cell in cells)
         if has_numbers and (found is not None or not _is_heading(cells)):
             body = rows[at:]
             break
         if len(cells) > 1 and any(map(is_known, cells)):
-            found = cells
+            found, heading_row = cells, at
     else:
         return None
     if found is None or (len(body[0][1]) == 1 and len(found) > 2):  # Over a single column, that was a title.
         return None
+    for _, units in rows[heading_row + 1 : at][:1]:
+        found = [
+            f"{name} ({unit.strip('()[]')})" if unit.strip("-") else name
+            for name, unit in zip(found, units + [""] * len(found), strict=False)
+        ]
     has_row_names = len(body[0][1]) == len(found) + 1 and body[0][1][0] == "1"  # As R writes them.
     return [""] * has_row_names + found, body
 
@@ -149,4 +158,4 @@ def read_numbers(path: Path, is_known: Callable[[str], bool]) -> Numbers:
             found = f"{cell[:40]!r} is not a finite number" if cell else "is empty"
             faults.setdefault(column, f"{path}, line {line}, column {column + 1}: {found}.")
     _check_decimal_marks(path, [(line, [c for at, c in enumerate(cells) if at not in faults]) for line, cells in rows])
-    return Numbers(headings, [line for line, _ in rows], values, faults)
+    return Numbers(headings, [line for line, _ in rows], values, faults, rows)

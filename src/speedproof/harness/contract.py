@@ -89,8 +89,10 @@ class Workload:
     """The parameters of each case, the smallest first. The key `input` names a file, or several."""
     tolerances: ClassVar[Mapping[str, Tolerance]] = {}
     """By output. One that isn't listed must be equal."""
+    not_compared: ClassVar[Sequence[str]] = ()
+    """Outputs that may rightly differ from the reference's, such as eigenvectors. Only `check` judges them."""
     scales: ClassVar[Mapping[str, Sequence[str]]] = {}
-    """The cases of each of `SCALES`. Unless listed, "smoke" has the first, "check" the default's, and the others all."""
+    """By scale. Unless listed, "smoke" has the first case, "check" the default's, and the others all."""
     variants: ClassVar[Mapping[str, Variant]] = {}
     """Other ways to run `cpu` or `cuda`, by name."""
     needs_gpu: ClassVar[bool] = False

@@ -104,6 +104,8 @@ def _check(workload: type[Workload], where: str) -> None:
         if not defines(workload, method):
             raise InputError(f"{where} needs a method {method}.")
     _check_variants(workload, where)
+    if workload.not_compared and (isinstance(workload.not_compared, str) or not defines(workload, "check")):
+        raise InputError(f"{where}: not_compared is a list of outputs, and needs a method check to judge them.")
     if not are_tolerances(workload.tolerances):
         raise InputError(f'{where}: tolerances must look like {{"y": Tolerance(atol=1e-5)}}.')
     for scale, names in workload.scales.items():

@@ -270,7 +270,7 @@ def validate(job: Job, folder: Path, workload: type[Workload]) -> Status:
                 warnings.warn(f"the config's tolerances: {unknown('output', name, outputs)}", SpeedproofWarning, 1)
     verdicts: list[Status] = []
     for name in status["files"]:
-        comparisons = validation.compare(folder / "reference.h5", folder / name, tolerances)
+        comparisons = validation.compare(folder / "reference.h5", folder / name, tolerances, workload.not_compared)
         problems = [item.problem for item in comparisons if item.problem]
         checks: dict[str, Any] = {}
         if defines(workload, "check") and not problems:

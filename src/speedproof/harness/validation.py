@@ -1,7 +1,7 @@
 """Comparing stored outputs with the reference's, in bounded blocks."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,8 +30,16 @@ class Comparison:
     warning: str | None = None
 
 
-def compare(expected: Path, actual: Path, tolerances: Mapping[str, Tolerance]) -> list[Comparison]:
+def compare(
+    expected: Path, actual: Path, tolerances: Mapping[str, Tolerance], spared: Sequence[str] = ()
+) -> list[Comparison]:
+    """Outputs that are `spared` need only be there, in the same shape."""
     with store.datasets(expected) as wanted, store.datasets(actual) as found:
+        wanted = {
+            name: one
+            for name, one in wanted.items()
+            if name not in spared or getattr(found.get(name), "shape", None) != one.shape
+        }
         results = [_compare(name, wanted[name], found.get(name), tolerances.get(name, Tolerance())) for name in wanted]
         for name in sorted(tolerances.keys() - wanted.keys()):
             # Not a fault in itself: an output may exist in some cases only.
@@ -39,7 +47,7 @@ def compare(expected: Path, actual: Path, tolerances: Mapping[str, Tolerance]) -
                 warning = f"there is a tolerance for {name!r}, but no such output; did you mean {match!r}?"
                 results.append(Comparison(name, str(tolerances[name]), warning=warning))
         if not wanted:
-            results.append(Comparison("", "", problem="the reference returns no output"))
+            results.append(Comparison("", "", problem="the reference returns no output to compare"))
     return results
 
 

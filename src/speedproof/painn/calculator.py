@@ -42,6 +42,11 @@ class Calculator(calculator.Calculator):
     def _get_name(self) -> str:
         return "painn"
 
+    def set(self, **parameters: Any) -> dict[str, Any]:
+        if parameters:
+            raise InputError(f"{', '.join(parameters)} can't be set; make a new Calculator.")
+        return {}
+
     @property
     def searches(self) -> int:
         """How often a fused path has made its neighbour list."""

@@ -41,6 +41,8 @@ def _load(path: Path) -> Any:
                 raise ValueError(f"{damaged} fails its checksum")
         with _lock, warnings.catch_warnings(action="ignore"):
             names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+            if "torch._C._VariableFunctionsClass" in names:
+                raise InputError("uses a torch function such as tanh; only SiLU can be reproduced as the activation.")
             if foreign := sorted(set(names) - _STAND_INS.keys(), key=lambda name: ("representation" not in name, name)):
                 raise InputError(
                     f"uses {', '.join(foreign[:4])}, which is no part of the PaiNN that can be reproduced here."
@@ -116,8 +118,8 @@ def read(path: Path) -> Weights:
     root = _load(path)
     if isinstance(root, dict):
         raise InputError(
-            "holds a dict, not a whole model such as SchNetPack's best_model. A state dict doesn't say which "
-            "activation it had; if that was SiLU, give it to painn.from_state_dict."
+            "holds a dict, not a whole model such as SchNetPack's best_model. A state dict doesn't show its "
+            "activation, aggregation or use of offsets; see what painn.from_state_dict assumes."
         )
     if _kind(root) != "NeuralNetworkPotential":
         raise InputError(f"holds a {_kind(root)}, not a NeuralNetworkPotential.")

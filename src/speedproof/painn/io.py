@@ -72,7 +72,8 @@ def from_state_dict(
 ) -> Model:
     """A model from tensors or arrays. `names` says where each role is, if not where SchNetPack has it.
 
-    The network must be SchNetPack's, with SiLU, Gaussians and a cosine cutoff: weights can't show that.
+    The network must be SchNetPack's, with SiLU, Gaussians, a cosine cutoff and a sum over atoms, and any stored
+    mean and atom references must be added for each atom: weights can't show that.
     A key that fills no role is refused, unless it starts with one of `ignore`.
     """
     if not isinstance(state, Mapping):
@@ -85,6 +86,9 @@ def from_state_dict(
             raise InputError(f"names: {role} is {name!r:.60}; give the start of its keys, such as {NAMES[role]!r}.")
     left_out = (ignore,) if isinstance(ignore, str) else tuple(ignore)
     state = {str(key): value for key, value in state.items() if not str(key).startswith(left_out)}
+    for role in {"mean", "atomrefs", "cutoff"} & (names or {}).keys():
+        if names and names[role] not in state:
+            raise InputError(f"names: there is no {names[role]!r}, for the role {role!r}.")
     # A wrapper, such as Lightning's or DataParallel, puts its own name before every key.
     outer = next((key.removesuffix(NAMES["centers"]) for key in state if key.endswith(NAMES["centers"])), "")
     defaults = {role: outer + name for role, name in NAMES.items()}

@@ -57,6 +57,7 @@ def predict_file(
     names: dict[str, str | None],
     unit: str | None,
     kind: str | None,
+    elements: str | None = None,
 ) -> Outcome:
     """Energies, labels included, are in `unit` or else the model's. Lengths are ASE's Å."""
     unit = units.named("--unit", unit, units.EV)
@@ -65,7 +66,7 @@ def predict_file(
     with trajectory.writer(target) as write, progress("Predicting", None) as advance:
         from ase.calculators.singlepoint import SinglePointCalculator
 
-        for frames in _batches(trajectory.frames(source, kind)):
+        for frames in _batches(trajectory.frames(source, kind, trajectory.atomic_numbers(elements))):
             try:
                 found = model.evaluate(batch_of(frames, done), method)
             except InputError as error:
@@ -81,6 +82,8 @@ def predict_file(
                     "forces": found.forces[starts[at] : starts[at + 1]] * (energy / length),
                 }
                 try:
+                    if (own := atoms.info.get("energy_unit")) in tuple(units.EV) and own != unit:
+                        raise InputError(f"its energies are in {own}, as its energy_unit says; give --unit {own}.")
                     compared.compare(atoms, results)
                 except InputError as error:
                     raise InputError(f"{source}, frame {done + at}: {error}") from error

@@ -1,5 +1,6 @@
 """The energies and forces that a file's frames carry, and a model's errors against them."""
 
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import Any
@@ -63,6 +64,8 @@ class Labels:
                 continue
             label, value = np.asarray(stored[name]), predicted[quantity]
             if label.dtype.kind not in "iuf" or label.size != np.size(value) or not np.isfinite(label).all():
+                if not asked:  # Such as the word "energy" in a comment.
+                    continue
                 wanted = "one finite number" if quantity == "energy" else "three finite numbers for each atom"
                 raise InputError(f"its label {name!r} is not {wanted}.")
             self.errors.setdefault((quantity, name), Errors()).add(value, label.reshape(np.shape(value)))
@@ -70,7 +73,10 @@ class Labels:
 
 def keep(atoms: Any) -> None:
     """Move a frame's own results out of the way of the model's, to ref_energy, ref_forces and so on."""
-    results = getattr(atoms.calc, "results", {})
+    results = dict(getattr(atoms.calc, "results", {}))
+    for store, name in itertools.product((atoms.info, atoms.arrays), ("energy", "forces", "stress")):
+        if name in store:  # As a database's data has them.
+            results.setdefault(name, store.pop(name))
     atoms.calc = None
     for name, value in results.items():
         while (name := f"ref_{name}") in atoms.info or name in atoms.arrays:

@@ -44,6 +44,8 @@ def settings_of(weights: Weights, units: Mapping[str, str | None], elements: tup
 def write(path: Path, weights: Weights, settings: Mapping[str, Any]) -> None:
     if path.suffix != ".npz":
         raise InputError(f"{path}: a model is saved as NAME.npz, with NAME.json beside it.")
+    if (sidecar := path.with_suffix(".json")).is_file() and b'"architecture"' not in sidecar.read_bytes():
+        raise InputError(f"{sidecar}: is no model's settings, and would be overwritten; choose another name.")
     with replacing(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **weights.arrays())  # type: ignore[arg-type]
         write_json(path.with_suffix(".json"), settings)

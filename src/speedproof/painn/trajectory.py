@@ -3,10 +3,12 @@
 import gzip
 import io
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from speedproof.errors import InputError, one_line, unknown
 from speedproof.files.atomic import replacing
@@ -14,6 +16,8 @@ from speedproof.files.text import lines, require_file
 from speedproof.painn.structures import MAX_ATOMS
 
 _XYZ = (".xyz", ".extxyz")
+_ONLY_ASE_OPENS = (".bz2", ".xz")
+_KEPT_BY_TRAJ = ("numbers", "positions", "momenta", "masses", "tags", "initial_magmoms", "initial_charges")
 
 
 def _ase() -> Any:
@@ -51,7 +55,7 @@ def _parsed(rows: list[tuple[int, str]]) -> Any:
 
 def _xyz_frames(path: Path) -> Iterator[Any]:
     """Cut into frames here, since ASE's reader takes a blank line for the end of the file, and names no line."""
-    numbered = lines(path)
+    numbered, rows = lines(path), list[tuple[int, str]]()
     for number, line in numbered:
         if not line.strip(" \t\x1a"):
             continue
@@ -77,12 +81,62 @@ def _xyz_frames(path: Path) -> Iterator[Any]:
                 f"{path}, line {number}: {row.strip()[:60]!r} is no atom{cure} ({_cause(error)})."
             ) from error
         yield atoms
+    digits = [len(row.split()[-1].partition(".")[2]) for _, row in rows[1:]]
+    if len(set(digits[:-1])) == 1 and digits[-1] < digits[0] > 3 and not _ends_a_line(path):
+        raise InputError(
+            f"{path}, line {rows[-1][0]}: is cut short within a number; if it isn't, end it with a newline."
+        )
+
+
+def _ends_a_line(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(-1, io.SEEK_END)
+        return path.suffix.lower() == ".gz" or file.read() in b"\r\n\0"
+
+
+def _check_whole(path: Path, kind: str) -> None:
+    """ASE takes the last frame of these formats as far as it goes."""
+    if path.suffix.lower() in _ONLY_ASE_OPENS:
+        return
+    missing, before, number = 0, "", 0
+    for number, line in lines(path) if kind in ("lammps-dump-text", "proteindatabank") else ():  # noqa: B007
+        if kind == "proteindatabank":
+            missing += line.startswith("MODEL ") - line.startswith("ENDMDL")
+        elif line.startswith("ITEM:"):
+            before = line
+        elif before.startswith("ITEM: NUMBER OF ATOMS") and line.strip().isdecimal():
+            missing += int(line)
+        elif before.startswith("ITEM: ATOMS") and line.strip():
+            missing -= 1
+    if missing > 0:
+        raise InputError(f"{path}, line {number}: is cut short: a frame has no end.")
+
+
+def _tidied(atoms: Any, path: Path, kind: str, elements: Sequence[int]) -> Any:
+    if kind == "proteindatabank" and (atoms.cell.lengths() == 1).all():  # The format's way to say that there is none.
+        atoms.cell, atoms.pbc = None, False
+    for key, value in (
+        {**atoms.info.pop("key_value_pairs", {}), **atoms.info.pop("data", {})}.items() if kind == "db" else ()
+    ):
+        is_per_atom = np.ndim(value) == 2 and len(value) == len(atoms)
+        (atoms.arrays if is_per_atom else atoms.info).setdefault(
+            key, value.item() if np.shape(value) == (1,) and hasattr(value, "item") else value
+        )
+    types = atoms.arrays.get("type") if kind.startswith("lammps") else None
+    if elements:
+        if types is None or not np.isin(types, range(1, len(elements) + 1)).all():
+            raise InputError(f"{path}: --elements is for a LAMMPS file, and needs one element for each of its types.")
+        atoms.numbers = np.array(elements)[types - 1]
+    elif types is not None and np.array_equal(types, atoms.numbers):
+        raise InputError(f"{path}: has atom types, not elements; name those in order, as in --elements C,H,O.")
+    return atoms
 
 
 def _other_frames(path: Path, kind: str) -> Iterator[Any]:
-    done = 0
+    _check_whole(path, kind)
+    done, more = 0, {"add_additional_information": True} if kind == "db" else {}
     try:
-        for atoms in _ase().iread(path.absolute(), ":", kind, parallel=False, do_not_split_by_at_sign=True):
+        for atoms in _ase().iread(path.absolute(), ":", kind, parallel=False, do_not_split_by_at_sign=True, **more):
             yield atoms
             done += 1
     except Exception as error:
@@ -91,7 +145,7 @@ def _other_frames(path: Path, kind: str) -> Iterator[Any]:
         ) from error
 
 
-def frames(path: Path, kind: str | None = None) -> Iterator[Any]:
+def frames(path: Path, kind: str | None = None, elements: Sequence[int] = ()) -> Iterator[Any]:
     formats = _ase().formats
     require_file(path)
     if kind is None:
@@ -104,11 +158,24 @@ def frames(path: Path, kind: str | None = None) -> Iterator[Any]:
             raise InputError(f"{path}: {cause}.") from error
     if kind not in formats.ioformats:
         raise InputError(f"{path}: {unknown('format', kind, formats.ioformats)}")
-    every = _xyz_frames(path) if kind in ("xyz", "extxyz") else _other_frames(path, kind)
+    is_xyz = kind in ("xyz", "extxyz") and path.suffix.lower() not in _ONLY_ASE_OPENS
+    every = (
+        _xyz_frames(path) if is_xyz else (_tidied(atoms, path, kind, elements) for atoms in _other_frames(path, kind))
+    )
     if (first := next(every, None)) is None:
         raise InputError(f"{path}: holds no structure.")
     yield first
     yield from every
+
+
+def atomic_numbers(symbols: str | None) -> list[int]:
+    _ase()
+    from ase.data import atomic_numbers as known
+
+    listed = [symbol.capitalize() for symbol in (symbols or "").replace(",", " ").split()]
+    for symbol in set(listed) - known.keys():
+        raise InputError(f"--elements: {symbol!r} is no element.")
+    return [known[symbol] for symbol in listed]
 
 
 @contextmanager
@@ -120,7 +187,12 @@ def writer(path: Path) -> Iterator[Callable[[Any], None]]:
     with replacing(path) as temporary:
         if _suffix(path) == ".traj":
             with ase_io.Trajectory(temporary, "w") as frames:
-                yield frames.write
+
+                def write(atoms: Any) -> None:
+                    atoms.info |= {key: values for key, values in atoms.arrays.items() if key not in _KEPT_BY_TRAJ}
+                    frames.write(atoms)
+
+                yield write
             return
         from ase.io.extxyz import write_xyz
 

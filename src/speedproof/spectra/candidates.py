@@ -1,0 +1,180 @@
+"""What a search found: constants with their uncertainties, each peak's line, and what deserves doubt."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from speedproof.spectra.lines import Levels, Lines
+from speedproof.spectra.problem import Problem, Spectrum
+from speedproof.spectra.state import State
+
+_MATCH = 4.0  # σ
+_EQUALLY_GOOD = 2.0  # In the loss: odds of 7 to 1.
+_LOOSE, _TIED = 0.3, 0.9  # An error as a part of the prior's, and a correlation.
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """A peak and its nearest line. `probability` is that line's share of the peak, with those that coincide with it."""
+
+    spectrum: int
+    observed: float
+    sigma: float
+    line: float
+    lower: Levels | None
+    upper: Levels | None
+    probability: float
+
+    @property
+    def residual(self) -> float:
+        return self.observed - self.line
+
+    @property
+    def is_matched(self) -> bool:
+        return abs(self.residual) <= _MATCH * self.sigma
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Candidate:
+    """`constants`, `errors` and the axes of `covariance` are of the free constants; `state` has them all."""
+
+    constants: dict[str, float]
+    errors: dict[str, float]
+    loss: float
+    covariance: np.ndarray
+    assignments: list[Assignment]
+    state: State
+    observed: tuple[Spectrum, ...]
+    lines: list[Lines]
+    failed: bool
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def unmatched(self) -> int:
+        return sum(not one.is_matched for one in self.assignments)
+
+    def __repr__(self) -> str:
+        matched = f"{len(self.assignments) - self.unmatched} of {len(self.assignments)} peaks matched"
+        rows = [f"  {name:<8} {with_error(value, self.errors[name])}" for name, value in self.constants.items()]
+        return "\n".join([f"{'FAILED: ' * self.failed}loss {self.loss:.2f}, {matched}", *rows, *self.notes])
+
+
+def with_error(value: float, error: float) -> str:
+    digits = max(1 - math.floor(math.log10(error)), 0)
+    return f"{value:.{digits}f} ± {error:.{digits}f}"
+
+
+def _assignments(number: int, spectrum: Spectrum, lines: Lines, shares: np.ndarray) -> list[Assignment]:
+    if not len(lines):
+        return [
+            Assignment(number, *peak, math.nan, None, None, 0)
+            for peak in zip(spectrum.peaks, spectrum.sigma, strict=True)
+        ]
+    nearest = np.abs(spectrum.peaks[:, None] - lines.frequencies).argmin(axis=1)
+    chances = (
+        shares * (np.abs(lines.frequencies - lines.frequencies[nearest, None]) < spectrum.sigma[:, None] / 100)
+    ).sum(axis=1)
+    columns = (
+        spectrum.peaks,
+        spectrum.sigma,
+        lines.frequencies[nearest],
+        lines.lower[nearest],
+        lines.upper[nearest],
+        chances,
+    )
+    return [
+        Assignment(number, peak, sigma, line, lines.levels[lower], lines.levels[upper], chance)
+        for peak, sigma, line, lower, upper, chance in zip(*(column.tolist() for column in columns), strict=True)
+    ]
+
+
+def _failure(assignments: Sequence[Assignment], spurious: float) -> str | None:
+    """More unmatched peaks than the spurious ones explain, or residuals that the uncertainties don't."""
+    count, z = len(assignments), np.array([one.residual / one.sigma for one in assignments if one.is_matched])
+    if count - len(z) > min(
+        spurious * count + 3 * math.sqrt(spurious * (1 - spurious) * count), (1 + spurious) / 2 * count - 0.1
+    ):
+        return f"{count - len(z)} of {count} peaks match no line"
+    if (size := math.sqrt(np.mean(z**2))) > 1.1 + 3 / math.sqrt(2 * len(z)):
+        return f"the residuals are {size:.1f} times the peaks' sigma"
+    return None
+
+
+def _doubts(problem: Problem, point: np.ndarray, covariance: np.ndarray) -> list[str]:
+    errors, names = np.sqrt(covariance.diagonal()), np.array(problem.names)
+    is_loose, notes = errors > _LOOSE * problem.deviations, []
+    are_tied = (np.abs(covariance / np.outer(errors, errors)) > _TIED) & is_loose
+    for group in dict.fromkeys(tuple(names[row].tolist()) for row in are_tied[is_loose]):
+        if len(group) > 1:
+            notes.append(f"The data fix only a combination of {' and '.join(group)}: they aren't fixed apart.")
+        else:
+            notes.append(f"The data don't fix {group[0]}: its error is much like its prior's.")
+    notes += [
+        f"{name} is at a bound, so its error is only a guide." for name in names[(point == problem.bounds).any(axis=0)]
+    ]
+    far = np.abs(point - problem.means) > _MATCH * problem.deviations
+    return notes + [f"{name} is over {_MATCH:g} deviations from its prior's mean." for name in names[far]]
+
+
+def candidate_of(problem: Problem, point: np.ndarray, fields: Sequence[tuple[Levels, np.ndarray]]) -> Candidate:
+    """Errors come from the loss's Hessian, with the lines taken as linear in the constants."""
+    loss, plain = float(problem.prior_loss(point)), np.eye(len(point))
+    doubt, assignments, listed = np.zeros_like(plain), [], []
+    for number, (spectrum, (levels, slopes)) in enumerate(zip(problem.spectra, fields, strict=True)):
+        (low, high), margin, sigma = spectrum.window, np.ptp(spectrum.window) / 10, spectrum.sigma[:, None]
+        lines = problem.rules.lines(
+            levels,
+            min(low, *(spectrum.peaks - 10 * spectrum.sigma)) - margin,
+            max(high, *(spectrum.peaks + 10 * spectrum.sigma)) + margin,
+        )
+        z, g = (
+            (spectrum.peaks[:, None] - lines.frequencies) / sigma,
+            (slopes[lines.upper] - slopes[lines.lower]) * problem.deviations,
+        )
+        heights = (
+            (1 - problem.spurious) / len(z) * np.exp(-np.minimum(z**2, 400) / 2) / (math.sqrt(2 * math.pi) * sigma)
+        )
+        density = heights.sum(axis=1, keepdims=True) + problem.spurious / np.ptp(spectrum.window)
+        shares = heights / density * (np.abs(z) < 20)
+        pulls = shares * z / sigma @ g
+        loss, plain = loss - np.log(density).sum(), plain + g.T * (shares / sigma**2).sum(axis=0) @ g
+        doubt += g.T * (shares * (z / sigma) ** 2).sum(axis=0) @ g - pulls.T @ pulls  # Of which line a peak is.
+        assignments += _assignments(number, spectrum, lines, shares)
+        listed.append(lines)
+    hessian = plain - doubt if np.linalg.eigvalsh(plain - doubt)[0] > 0.5 else plain
+    covariance = np.linalg.inv(hessian) * np.outer(problem.deviations, problem.deviations)
+    constants, errors = (
+        dict(zip(problem.names, one.tolist(), strict=True)) for one in (point, np.sqrt(covariance.diagonal()))
+    )
+    failure = _failure(assignments, problem.spurious)
+    notes = _doubts(problem, point, covariance)
+    if failure:
+        notes = [f"The fit failed: {failure}. Check the priors, the fixed constants and sigma, or take more samples."]
+    state = problem.state.with_constants(constants)
+    return Candidate(
+        constants, errors, float(loss), covariance, assignments, state, problem.spectra, listed, bool(failure), notes
+    )
+
+
+def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The best first, without those that lie within a better one's errors."""
+    kept: list[Candidate] = []
+    for one in sorted(candidates, key=lambda one: one.loss):
+        gaps = (
+            np.subtract(*(list(own.constants.values()) for own in (one, other))) / list(other.errors.values())
+            for other in kept
+        )
+        if all(np.abs(gap).max() > 1 for gap in gaps):
+            kept.append(one)
+    for rank, other in enumerate(kept[1:], 2):
+        if other.loss - kept[0].loss < _EQUALLY_GOOD and not kept[0].failed:
+            name = max(
+                other.errors,
+                key=lambda key, other=other: abs(other.constants[key] - kept[0].constants[key]) / kept[0].errors[key],
+            )  # type: ignore[misc]
+            value = with_error(other.constants[name], other.errors[name])
+            kept[0].notes.append(f"Candidate {rank} fits about equally well, with {name} = {value}.")
+            other.notes.append("It fits about as well as the best candidate.")
+    return kept

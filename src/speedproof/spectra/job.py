@@ -1,0 +1,158 @@
+"""From a state's file and a peak list to a folder of results: what `speedproof spectra fit` does."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from speedproof.arguments import number
+from speedproof.errors import InputError, whole
+from speedproof.files.atomic import write_json, write_text
+from speedproof.spectra import search
+from speedproof.spectra.candidates import Candidate
+from speedproof.spectra.dispatch import Evaluator
+from speedproof.spectra.io import read_spec, state_of
+from speedproof.spectra.lines import window_of
+from speedproof.spectra.peaks import read_peaks
+from speedproof.spectra.picture import plot_candidate
+from speedproof.spectra.problem import Problem, problem_of
+from speedproof.spectra.state import State, by_constant
+
+FORMAT_VERSION = 1
+_FILES = ("constants.csv", "assignments.csv", "fit.png", "fit.json")
+_LABELS = ("N", "F", "M", "parity")
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    problem: Problem
+    lines: Mapping[str, Any]
+    n_samples: int
+    top_k: int
+    seed: int
+
+
+def _priors(given: Any, state: State) -> dict[str, Any]:
+    """A lone number is the deviation about the state's value."""
+    if not given:
+        raise InputError("no constant is free; list some under priors, such as 'gamma: 3', or give --prior gamma=3.")
+    priors = dict(by_constant("priors", given, state.hamiltonian.names))
+    for name, prior in priors.items():
+        if isinstance(prior, Mapping) and "sd" in prior and prior.keys() <= {"mean", "sd"}:
+            priors[name] = prior.get("mean", state.constants[name]), prior["sd"]
+        elif not isinstance(prior, list | Mapping):
+            priors[name] = state.constants[name], prior
+    return priors
+
+
+def task_of(source: str, peaks: Path, flags: Mapping[str, Any], more_priors: Mapping[str, float]) -> Task:
+    spec = {"n_samples": 200, "top_k": 20, "seed": 0, **read_spec(source), **flags}
+    try:
+        state, lines = state_of(spec), spec.get("lines", {})
+        priors = _priors(
+            {**by_constant("priors", spec.get("priors", {}), state.hamiltonian.names), **more_priors}, state
+        )
+        window = window_of(spec["window"]) if "window" in spec else None
+        sigma = number("sigma", spec["sigma"], 1e-12) if "sigma" in spec else None
+        if not isinstance(lines, Mapping):
+            raise InputError("lines must have options such as 'polarization: parallel'.")
+        sizes = (
+            whole("n_samples", spec["n_samples"], 1, search.MAX_SAMPLES),
+            whole("top_k", spec["top_k"], 1, search.MAX_TOP),
+        )
+        seed, lines = whole("seed", spec["seed"], 0), {str(key): value for key, value in lines.items()}
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+    observed = read_peaks(peaks, sigma=sigma, window=window)
+    try:
+        return Task(
+            problem_of(state, observed, priors, spec.get("bounds"), spec.get("spurious", 0.05), lines),
+            lines,
+            *sizes,
+            seed,
+        )
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+
+
+def _flag_priors(flags: Sequence[str]) -> dict[str, float]:
+    try:
+        return {name.strip(): float(size) for name, size in (flag.split("=") for flag in flags)}
+    except ValueError:
+        raise InputError(
+            f"--prior is {' '.join(flags)!r}; give a constant and its deviation, such as gamma=3."
+        ) from None
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    def cell(value: Any) -> Any:
+        if isinstance(value, str):  # A spreadsheet would run a name that starts like a formula.
+            return "'" + value if re.match(r"\s*[=+\-@]", value) else value
+        return "" if value is None or math.isnan(value) else f"{value:.12g}"
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header, *(map(cell, row) for row in rows)])
+    return text.getvalue()
+
+
+def _assignments(best: Candidate) -> str:
+    header = [
+        "spectrum_id",
+        "Ez_V_per_cm",
+        "Bz_G",
+        "nu_obs_MHz",
+        "sigma_MHz",
+        "model_MHz",
+        "residual_MHz",
+        "matched",
+        "probability",
+    ]
+    rows = []
+    for one in best.assignments:
+        spectrum, levels = best.observed[one.spectrum], (one.lower, one.upper)
+        line = [one.line, one.residual, "yes" if one.is_matched else "no", round(one.probability, 3)]
+        labels = [getattr(level, name) if one.is_matched else None for level in levels for name in _LABELS]
+        rows.append([spectrum.name or one.spectrum, spectrum.E, spectrum.B, one.observed, one.sigma, *line, *labels])
+    return _table([*header, *(f"{side}_{name}" for side in ("lower", "upper") for name in _LABELS)], rows)
+
+
+def fit_file(
+    source: str, peaks: Path, outdir: Path, flags: Mapping[str, Any], priors: Sequence[str], backend: str
+) -> list[Candidate]:
+    targets = [outdir / name for name in _FILES]
+    if outdir.exists() and not outdir.is_dir():
+        raise InputError(f"{outdir}: is not a folder.")
+    for target in filter(Path.exists, targets):
+        if not target.is_file() or any(path.exists() and target.samefile(path) for path in (Path(source), peaks)):
+            raise InputError(f"{target}: is an input or a folder, and would be overwritten; name another --outdir.")
+    task = task_of(source, peaks, flags, _flag_priors(priors))
+    model = Evaluator(task.problem, backend, task.n_samples)
+    found = search.search(task.problem, task.n_samples, task.top_k, task.seed, model)
+    rows = [
+        (rank, one.loss, name, value, one.errors[name])
+        for rank, one in enumerate(found, 1)
+        for name, value in one.constants.items()
+    ]
+    plot_candidate(found[0], targets[2])
+    write_text(targets[0], _table(("rank", "loss", "constant", "value", "error"), rows))
+    write_text(targets[1], _assignments(found[0]))
+    kept = ("constants", "errors", "loss", "failed", "unmatched", "notes")
+    record = {
+        "format_version": FORMAT_VERSION,
+        "state": {"name": task.problem.state.name, "constants": dict(task.problem.state.constants)},
+        "search": {
+            "n_samples": task.n_samples,
+            "top_k": task.top_k,
+            "seed": task.seed,
+            "backends": sorted(model.route.used),
+        },
+        "candidates": [
+            {**{key: getattr(one, key) for key in kept}, "covariance": one.covariance.tolist()} for one in found
+        ],
+    }
+    write_json(targets[3], record)
+    return found

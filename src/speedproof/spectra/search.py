@@ -1,0 +1,162 @@
+"""The fit: its loss, and the search for that loss's lowest minima. Every back end takes these same steps."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from speedproof.device import Device, stage
+from speedproof.device.threads import run_ranges
+from speedproof.errors import InputError, SpeedproofWarning, whole
+from speedproof.files.progress import progress
+from speedproof.spectra.candidates import Candidate, candidate_of, ranked
+from speedproof.spectra.dispatch import Evaluator
+from speedproof.spectra.problem import Problem, Spectrum, problem_of
+from speedproof.spectra.state import State
+
+MAX_SAMPLES, MAX_TOP = 1_000_000, 1000
+Priors = Mapping[str, Sequence[float]]
+_SLACKS = (0.02, 0.005)  # For each round of assignment: the second starts nearer to the answer.
+_BEAM = 200
+_BLURS = (2, 1, 0, 0, 0)  # For each step of refinement, in σ.
+_LAST_STEPS = 6
+
+
+def total_loss_MAP(
+    state: State,
+    observed: Sequence[Spectrum],
+    priors: Priors,
+    constants: Mapping[str, float] | Sequence[Mapping[str, float]] | None = None,
+    *,
+    spurious: float = 0.05,
+    backend: str | Device = "auto",
+    **lines: Any,
+) -> Any:
+    """The negative log posterior of `constants`, or of each of a list of them. Those left out are the state's."""
+    problem, is_one = (
+        problem_of(state, observed, priors, None, spurious, lines),
+        not isinstance(constants, list | tuple),
+    )
+    every = np.array([state.with_constants(one or {}).values for one in ([constants] if is_one else constants)])  # type: ignore[arg-type, union-attr]
+    if not len(every):
+        return np.zeros(0)
+    fixed = np.delete(every, problem.free, axis=1)
+    if (fixed != fixed[0]).any():
+        raise InputError("constants: those that differ within a list must have a prior.")
+    problem = problem_of(
+        state.with_constants(dict(zip(state.constants, every[0], strict=True))),
+        problem.spectra,
+        priors,
+        None,
+        spurious,
+        lines,
+    )
+    points = np.ascontiguousarray(every[:, problem.free])
+    losses = Evaluator(problem, backend, len(points)).losses(points, is_exact=True)[0] + problem.prior_loss(points)
+    return float(losses[0]) if is_one else losses
+
+
+def _samples(problem: Problem, count: int, seed: int) -> np.ndarray:
+    """From the priors, within the bounds. The first is their mean."""
+    from scipy import special
+
+    low, high = special.ndtr((problem.bounds - problem.means) / problem.deviations)
+    points = problem.means + problem.deviations * special.ndtri(
+        np.clip(np.random.default_rng(seed).uniform(low, high, (count, len(low))), 1e-15, 1 - 1e-15)
+    )
+    points[0] = problem.means
+    return np.clip(points, *problem.bounds)
+
+
+def _refined(
+    problem: Problem, model: Evaluator, points: np.ndarray, blurs: Sequence[float], is_exact: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Newton steps on the soft assignment. Returns the points, and their losses before the last step."""
+    sd, sigma = problem.deviations, float(np.median(problem.peaks()[:, 1]))
+    for blur in blurs:
+        loss, gradient, curvature = model.losses(points, blur * sigma, True, is_exact)
+        loss, gradient = loss + problem.prior_loss(points), gradient * sd + (points - problem.means) / sd
+        moves = ~(((points <= problem.bounds[0]) & (gradient > 0)) | ((points >= problem.bounds[1]) & (gradient < 0)))
+        curvature = curvature * np.outer(sd, sd) * moves[:, None] * moves[:, :, None] + np.eye(len(sd))
+        points = np.clip(
+            points - sd * np.linalg.solve(curvature, (gradient * moves)[..., None])[..., 0], *problem.bounds
+        )
+    return points, loss
+
+
+def _assigned(problem: Problem, model: Evaluator, points: np.ndarray, slack: float) -> np.ndarray:
+    from speedproof.spectra import beam
+
+    with stage("Solve"):
+        levels, found = list(model.levels(points)), points.copy()
+
+    def work(start: int, stop: int) -> None:
+        for at in range(start, stop):
+            found[at] = beam.search(problem, points[at], levels[at], slack, _BEAM)[0]
+
+    with stage("Assign"):
+        run_ranges(work, len(points), 3e-3 * len(points))
+    return found
+
+
+def _spread(problem: Problem, model: Evaluator) -> float:
+    """How far the priors let a typical line move."""
+    spreads = [0.0]
+    for spectrum, (levels, slopes) in zip(problem.spectra, next(model.levels(problem.means[None])), strict=True):
+        lines = problem.rules.lines(levels)
+        if len(lines):
+            near = np.abs(spectrum.peaks[:, None] - lines.frequencies).argmin(axis=1)
+            spreads += np.linalg.norm(
+                (slopes[lines.upper[near]] - slopes[lines.lower[near]]) * problem.deviations, axis=1
+            ).tolist()
+    if len(spreads) == 1:
+        raise InputError("the state has no lines with these options; try another parity or N.")
+    return float(np.median(spreads[1:]))
+
+
+def search(problem: Problem, n_samples: int, top_k: int, seed: int, model: Evaluator) -> list[Candidate]:
+    with progress("Searching", None) as model.advance:
+        with stage("Sample"):
+            points = _samples(problem, n_samples, seed)
+            points = points[
+                np.argsort(
+                    model.losses(points, _spread(problem, model) / 4)[0] + problem.prior_loss(points), kind="stable"
+                )[:top_k]
+            ]
+        pool, losses = np.empty((0, points.shape[1])), np.empty(0)
+        for slack in _SLACKS:
+            points = _assigned(problem, model, points, slack)
+            with stage("Refine"):
+                points, loss = _refined(problem, model, points, _BLURS)
+            pool, losses = np.concatenate([pool, points]), np.append(losses, loss)
+        with stage("Refine"):
+            points, _ = _refined(problem, model, pool[np.argsort(losses, kind="stable")[:top_k]], [0] * _LAST_STEPS)
+        with stage("Report"):
+            points, _ = _refined(problem, model, points, [0], is_exact=True)
+            return ranked(list(map(candidate_of, [problem] * len(points), points, model.levels(points, is_exact=True))))
+
+
+def search_candidates_MAP(
+    state: State,
+    observed: Sequence[Spectrum],
+    priors: Priors,
+    n_samples: int = 40,
+    top_k: int = 5,
+    *,
+    bounds: Mapping[str, Sequence[float | None]] | None = None,
+    seed: int = 0,
+    spurious: float = 0.05,
+    backend: str | Device = "auto",
+    **lines: Any,
+) -> list[Candidate]:
+    """Up to `top_k` different fits of the constants that have a prior, (mean, standard deviation), the best first.
+
+    `spurious` is the part of the peaks that may be no line. Other keywords are those of `two_photon_spectrum`.
+    """
+    problem = problem_of(state, observed, priors, bounds, spurious, lines)
+    sizes = whole("n_samples", n_samples, 1, MAX_SAMPLES), whole("top_k", top_k, 1, MAX_TOP), whole("seed", seed, 0)
+    found = search(problem, *sizes, Evaluator(problem, backend, sizes[0]))
+    if found[0].failed:
+        warnings.warn(found[0].notes[0], SpeedproofWarning, stacklevel=2)
+    return found

@@ -1,0 +1,180 @@
+"""The eigensolver and the fit as a workload of the workflow."""
+
+import json
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from speedproof.device import Device
+from speedproof.errors import InputError, SpeedproofWarning, unknown, whole
+from speedproof.harness.contract import Data, Tolerance, Variant, Workload
+from speedproof.harness.plots import Lines
+from speedproof.spectra import eigen, io, job, search, synthetic
+from speedproof.spectra.problem import Spectrum
+
+_SIZES = {
+    "order": eigen.MAX_ORDER,
+    "count": 10**7,
+    "fields": 1000,
+    "n_samples": search.MAX_SAMPLES,
+    "top_k": search.MAX_TOP,
+}
+_KEYS = ("input", "state", "complex", *_SIZES)
+_TRIALS: dict[str, dict[str, Any]] = {
+    "173YbOH X010": {},
+    "174YbOH X010": {
+        "deviations": {"gamma": 1, "q": 0.3, "p": 1, "d": 0.02},
+        "window": (5, 120),
+        "fields": ((0, 0), (20, 5), (60, 10)),
+    },
+}
+_PROBES = 8  # Candidates whose losses every path must agree on.
+
+
+class Spectra(Workload):
+    name = "spectra"
+    cases = {
+        "search_small": {"state": "174YbOH X010", "n_samples": 4, "top_k": 2},
+        **{f"matrix_{order}": {"order": order} for order in (100, 300, 500)},
+        "batch_small": {"order": 8, "count": 40_000},
+        "batch_100": {"order": 100, "count": 64},
+        "hamiltonians": {"fields": 16},
+        "search_40": {"state": "173YbOH X010", "n_samples": 40, "top_k": 5},
+        "search_200": {"state": "173YbOH X010", "n_samples": 200, "top_k": 20},
+    }
+    scales = {"check": ["search_small", "batch_100", "search_40"]}
+    tolerances = {"values": Tolerance(atol=1e-5), "losses": Tolerance(atol=1e-4)}
+    not_compared = ("vectors", "constants", "errors", "residuals", "failed")
+    variants = {
+        "float32": Variant("cpu", {"variant": "float32"}, advisory=True, cases=("hamiltonians",)),
+        "cuda_float32": Variant("cuda", {"variant": "float32"}, advisory=True, cases=("hamiltonians",)),
+    }
+
+    def check_case(self, case: Data) -> None:
+        for key, value in case.items():
+            if key not in _KEYS:
+                raise InputError(unknown("key", key, _KEYS))
+            if key in _SIZES:
+                whole(key, value, 1, _SIZES[key])
+        if sum(key in case for key in ("input", "state", "order", "fields")) != 1:
+            raise InputError("give one of input (your files), state (made peaks), order (random matrices) and fields.")
+        if case.get("state", "173YbOH X010") not in tuple(_TRIALS):
+            raise InputError(unknown("state", case["state"], _TRIALS))
+        if "input" in case and not (isinstance(case["input"], Mapping) and case["input"].keys() == {"state", "peaks"}):
+            raise InputError("input must look like {state: FILE.yaml, peaks: FILE.csv}.")
+        if case.get("order", 1) ** 2 * case.get("count", 1) > 2**30:
+            raise InputError("order and count make over 2^30 values.")
+
+    def tracked_files(self, case: Data) -> list[Path]:
+        operators = io.read_spec(case["input"]["state"]).get("operators") if "input" in case else None
+        return [operators] if operators and operators.is_file() else []
+
+    def prepare(self, case: Data, rng: np.random.Generator) -> Data:
+        if "fields" in case:
+            state = io.load_state("173YbOH X010")
+            return {"matrices": np.array([state.matrix(E, E / 6) for E in np.linspace(0, 60, case["fields"])])}
+        if "order" in case:
+            shape = (case["count"],) if "count" in case else ()
+            parts = rng.normal(size=(1 + bool(case.get("complex")), *shape, case["order"], case["order"]))
+            matrices = parts[0] + 1j * parts[1] if len(parts) == 2 else parts[0]
+            return {"matrices": matrices + matrices.conj().swapaxes(-1, -2)}
+        options: dict[str, Any] = {key: case[key] for key in ("n_samples", "top_k") if key in case}
+        if "input" in case:
+            source, data = case["input"]["state"], {}
+            task = job.task_of(source, Path(case["input"]["peaks"]), options, {})
+            problem, observed = task.problem, list(task.problem.spectra)
+            priors = dict(zip(problem.names, zip(problem.means, problem.deviations, strict=True), strict=True))
+            options = {"n_samples": task.n_samples, "top_k": task.top_k, "seed": task.seed}
+            options["bounds"] = dict(zip(problem.names, problem.bounds.T.tolist(), strict=True))
+            shared = {**task.lines, "spurious": problem.spurious}
+        else:
+            trial = synthetic.trial(rng, io.load_state(source := case["state"]), **_TRIALS[source])
+            observed, priors, shared, data = (
+                trial.observed,
+                trial.priors,
+                {},
+                {"truth": np.array(list(trial.truth.values()))},
+            )
+        probes = [{name: rng.normal(*prior) for name, prior in priors.items()} for _ in range(_PROBES)]
+        probes[0] = dict(zip(priors, data.get("truth", [mean for mean, _ in priors.values()]), strict=True))
+        spectra = [(one.E, one.B, one.peaks.tolist(), one.sigma.tolist(), one.window) for one in observed]
+        return {
+            **data,
+            "fit": json.dumps(
+                {
+                    "state": source,
+                    "spectra": spectra,
+                    "priors": priors,
+                    "probes": probes,
+                    "search": options,
+                    "shared": shared,
+                }
+            ),
+        }
+
+    def setup(self, data: Data, backend: str) -> None:
+        if "fit" in data:
+            self._fit = json.loads(data["fit"])
+            self._state, self._observed = (
+                io.load_state(self._fit["state"]),
+                [Spectrum(*one) for one in self._fit["spectra"]],
+            )
+
+    def _run(self, data: Data, backend: str | Device, variant: str | None = None) -> Data:
+        if "matrices" in data:
+            solve = eigen.diagonalize if data["matrices"].ndim == 2 else eigen.diagonalize_batch
+            return dict(
+                zip(("values", "vectors"), solve(data["matrices"], backend=backend, variant=variant), strict=True)
+            )
+        fit, given = self._fit, (self._state, self._observed, self._fit["priors"])
+        with warnings.catch_warnings(action="ignore", category=SpeedproofWarning):  # The check reports a failure.
+            best = search.search_candidates_MAP(*given, **fit["search"], **fit["shared"], backend=backend)[0]
+        return {
+            "losses": search.total_loss_MAP(*given, fit["probes"], **fit["shared"], backend=backend),
+            **{name: np.array(list(getattr(best, name).values())) for name in ("constants", "errors")},
+            "residuals": np.array([one.residual / one.sigma for one in best.assignments]),
+            "failed": best.failed,
+        }
+
+    def reference(self, data: Data) -> Data:
+        return self._run(data, "reference")
+
+    def cpu(self, data: Data, variant: str | None = None) -> Data:
+        return self._run(data, "cpu", variant)
+
+    def cuda(self, data: Data, device: Device, variant: str | None = None) -> Data:
+        return self._run(data, device, variant)
+
+    def check(self, data: Data, outputs: Data) -> dict[str, float | bool]:
+        if "matrices" in data:
+            values, vectors = outputs["values"], outputs["vectors"]
+            residual = np.abs(data["matrices"] @ vectors - vectors * values[..., None, :]).max() / np.abs(values).max()
+            skew = np.abs(vectors.conj().swapaxes(-1, -2) @ vectors - np.eye(values.shape[-1])).max()
+            return {"Residual": residual, "Orthonormal eigenvectors": bool(max(residual, skew) < 1e-11)}
+        found = {
+            "Peaks unmatched": np.sum(~(np.abs(outputs["residuals"]) <= 4)),
+            "Fit succeeded": not outputs["failed"],
+        }
+        if "truth" in data:
+            worst = np.abs((outputs["constants"] - data["truth"]) / outputs["errors"]).max()
+            found |= {"Worst constant, in errors": worst, "Within 4 errors": bool(worst < 4)}
+        return found
+
+    def figures(self, data: Data, outputs: Data) -> Iterator[Lines]:
+        if "fit" in data:
+            z = np.sort(outputs["residuals"][np.abs(outputs["residuals"]) <= 4])
+            if len(z):
+                from scipy import special
+
+                expected = special.ndtri((np.arange(len(z)) + 0.5) / len(z))
+                series = {"fit": (expected, z), "Gaussian noise": (expected[[0, -1]], expected[[0, -1]])}
+                yield Lines(
+                    "The matched peaks' residuals against pure noise",
+                    series,
+                    x_label="normal quantile",
+                    y_label="residual / σ",
+                    cases="last" if "truth" in data else "each",
+                )
