@@ -19,6 +19,7 @@ STORED = ROOT / "tests" / "stored"
         ("speedproof.fde", ["cupy", "h5py", "numba", "snakemake", "speedproof.harness", "torch"]),
         ("speedproof.particles", ["cupy", "h5py", "numba", "scipy", "snakemake", "speedproof.harness", "torch"]),
         ("speedproof.painn", ["ase", "cupy", "h5py", "numba", "snakemake", "speedproof.harness", "torch"]),
+        ("speedproof.spectra", ["cupy", "h5py", "matplotlib", "numba", "snakemake", "speedproof.harness", "torch"]),
         ("speedproof.cli", ["numpy", "snakemake"]),
     ],
 )

@@ -18,6 +18,7 @@ from speedproof.spectra.problem import Problem
 
 _GATE = 4.0  # Standard deviations.
 _MOST_BEHIND = 14.0  # In the log of the likelihood.
+_RIVAL = 5.0
 _PEAKS_PER_CONSTANT = 8
 
 
@@ -89,7 +90,7 @@ def _search(gaps: Any, slopes: Any, starts: Any, variances: Any, hits: Any, miss
                 means[child, a] += gain[a] * (residual / total)
             for at in range(pairs):
                 spreads[child, at] -= gain[left[at]] * gain[right[at]] * (1 / total)
-    return scores, means
+    return scores, means, spreads[np.argmax(scores)][left == right]
 
 
 def distinct_lines(
@@ -106,7 +107,7 @@ def distinct_lines(
 def search(
     problem: Problem, point: np.ndarray, fields: Sequence[tuple[Levels, np.ndarray]], slack: float, width: int
 ) -> np.ndarray:
-    """Points, the likeliest first, from the levels at `point`. A line may stray by `slack` of its prior's spread."""
+    """The likeliest point and any rival, from the levels at `point`. A line may stray by `slack` of its prior's spread."""
     peaks, origin, rows = problem.peaks(), (point - problem.means) / problem.deviations, []
     for own, (levels, slopes) in zip(np.split(peaks, problem.starts[1:-1]), fields, strict=True):
         margin = (2 * _GATE + np.linalg.norm(origin)) * np.linalg.norm(
@@ -129,7 +130,11 @@ def search(
         np.cumsum([0, *map(len, gaps)]),
         np.maximum(width * np.minimum(np.linspace(2, 0, len(rows)), 1), 8).astype(np.int64),
     )
-    scores, means = _search(
+    scores, means, variances = _search(
         np.concatenate(gaps), np.concatenate(g), starts, np.concatenate(variances), np.log(hits), np.log(misses), widths
     )
-    return np.clip(problem.means + means[np.argsort(-scores, kind="stable")] * problem.deviations, *problem.bounds)
+    order = np.argsort(-scores, kind="stable")
+    is_rival = ((means[order] - means[order[0]]) ** 2 > 9 * variances).any(axis=1) & (
+        scores[order] > scores.max() - _RIVAL
+    )
+    return np.clip(problem.means + means[[order[0], *order[is_rival][:1]]] * problem.deviations, *problem.bounds)

@@ -4,10 +4,12 @@ Every candidate's block is then nearly diagonal. Levels far above those that mak
 the search explores, they are cut off; what it reports comes from whole blocks.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
+from speedproof.spectra import cpu_eigen
 from speedproof.spectra.hamiltonian import LABELS
 from speedproof.spectra.lines import Levels
 from speedproof.spectra.problem import Problem
@@ -37,7 +39,7 @@ class Blocks:
     def levels(self, table: np.ndarray) -> list[tuple[Levels, np.ndarray]]:
         """One candidate's levels in each field, ascending, and their slopes."""
         found = []
-        for start, stop in zip(self.starts, self.starts[1:], strict=False):
+        for start, stop in itertools.pairwise(self.starts):
             order = start + np.argsort(table[start:stop, 0], kind="stable")
             own = table[order]
             found.append((Levels.labelled(own[:, 0], self.M[order], own[:, -LABELS:]), own[:, 1:-LABELS]))
@@ -74,8 +76,8 @@ def blocks_of(problem: Problem) -> tuple[Blocks, Blocks]:
     for spectrum, factors in zip(problem.spectra, own.coefficients(np.ones(1), problem.fields), strict=True):
         blocks, scales = [], np.append(factors[free], np.ones(LABELS))[:, None, None, None]
         for group in own.groups:
-            energies, vectors = np.linalg.eigh(
-                np.tensordot(factors * problem.values(problem.means), group.operators[:-LABELS], 1)
+            ((energies, vectors),) = cpu_eigen.solve(
+                [np.tensordot(factors * problem.values(problem.means), group.operators[:-LABELS], 1)]
             )
             operators = vectors.swapaxes(1, 2) @ (group.operators[used] * scales) @ vectors
             blocks += zip(energies, operators.swapaxes(0, 1), own.M[group.states[:, 0]], strict=True)

@@ -15,7 +15,7 @@ from speedproof.spectra.lines import NO_PARITY, Levels
 from speedproof.spectra.problem import REACH, Problem
 
 _VALUES_AT_ONCE = 2**22
-_JACOBI_ORDERS = 32, 64  # For any number of candidates, and for enough to fill half the lanes.
+_JACOBI_ORDERS = 32, 64  # For any number of candidates, and for enough to fill the lanes.
 
 
 @kernel
@@ -184,7 +184,7 @@ def _losses(
         row[0] = -np.log(densities).sum()
 
 
-def _by_lapack(steps: np.ndarray, stack: Stack, skipped: int, table: np.ndarray) -> None:
+def _one_by_one(steps: np.ndarray, stack: Stack, skipped: int, table: np.ndarray) -> None:
     for energies, operators, place in zip(stack.energies, stack.operators, stack.places, strict=True):
         for start in range(0, len(steps), step := _VALUES_AT_ONCE // operators.size + 1):
             part = slice(start, start + step)
@@ -217,8 +217,8 @@ class Model:
         table = np.zeros((len(points), len(blocks.M), 1 + points.shape[1] + LABELS))
         for stack in blocks.stacks:
             count, order = stack.energies.shape
-            if order > _JACOBI_ORDERS[len(points) >= DOUBLES // 2]:
-                _by_lapack(steps, stack, skipped, table)
+            if order > _JACOBI_ORDERS[len(points) >= DOUBLES]:
+                _one_by_one(steps, stack, skipped, table)
                 continue
 
             def work(start: int, stop: int, stack: Stack = stack) -> None:

@@ -1,7 +1,8 @@
-"""Stacks of eigenproblems on the CPU: LAPACK threaded across the stack, and Jacobi's method for many small ones."""
+"""Stacks of eigenproblems on the CPU: threaded across the stack, by LAPACK or, for small real ones, our own kernels."""
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ import numpy as np
 from speedproof.device.jit import helper, kernel
 from speedproof.device.simd import DOUBLES, advance, first
 from speedproof.device.threads import run_ranges, serial_blas, thread_count
-from speedproof.spectra import jacobi
+from speedproof.spectra import jacobi, tridiagonal
 
-_JACOBI_ORDER = 20
+_JACOBI_ORDER, _OWN_ORDER = 20, 160
 _TILE = 16
 
 
@@ -80,6 +81,39 @@ def _by_jacobi(stack: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> No
     room[0] = 0  # It must live as long as its pointers.
 
 
+@kernel
+def _by_reduction(stack: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> bool:
+    order = stack.shape[1]
+    stride = (order // DOUBLES + 1 | 1) * DOUBLES  # An odd number of cache lines, so that columns spread over the sets.
+    size = (order + 1) * stride
+    room = np.empty(2 * size + 3 * stride + DOUBLES)
+    a = aligned(room)
+    z, d, e, w = (
+        advance(a, size),
+        advance(a, 2 * size),
+        advance(a, 2 * size + stride),
+        advance(a, 2 * size + 2 * stride),
+    )
+    for index in range(len(stack)):
+        room[:], matrix, largest = 0, stack[index], 1e-300
+        for i, j in np.ndindex(order, order):
+            largest = max(largest, abs(matrix[i, j]))
+        for i in range(order):
+            for j in range(i + 1):
+                a[i * stride + j] = a[j * stride + i] = matrix[i, j] * (1 / largest)
+        if not tridiagonal.diagonalize(a, order, stride, z, d, e, w):
+            return False
+        for k in range(order):
+            rank = 0
+            for other in range(order):
+                rank += (d[other] < d[k]) | ((d[other] == d[k]) & (other < k))
+            values[index, rank] = d[k] * largest
+            for i in range(order):
+                vectors[index, i, rank] = z[k * stride + i]
+    room[0] = 0  # It must live as long as its pointers.
+    return True
+
+
 def _by_lapack(stack: np.ndarray) -> Any:
     if stack.real.dtype == np.float64:
         return np.linalg.eigh(stack)
@@ -92,28 +126,34 @@ def _by_lapack(stack: np.ndarray) -> Any:
 
 def _solve(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count, order = stack.shape[:2]
-    is_small = stack.dtype == np.float64 and order <= _JACOBI_ORDER and count >= DOUBLES
-    seconds = count * (1e-9 * order**3 if is_small else 7e-8 * order**2 + 1e-10 * order**3)
-    if not is_small and (count == 1 or seconds < 1e-3 or thread_count() == 1):
+    is_ours = stack.dtype == np.float64 and order <= _OWN_ORDER
+    step = DOUBLES if is_ours and order <= _JACOBI_ORDER and count >= DOUBLES else 1
+    seconds = count * (7e-8 * order**2 + 1e-10 * order**3) / (3 if is_ours else 1)
+    if not is_ours and (count == 1 or seconds < 1e-3 or thread_count() == 1):
         return tuple(_by_lapack(stack))
-    values, vectors, step = (
-        np.empty((count, order), stack.real.dtype),
-        np.empty(stack.shape, stack.dtype),
-        DOUBLES if is_small else 1,
-    )
+    values, vectors = np.empty((count, order), stack.real.dtype), np.empty(stack.shape, stack.dtype)
     stack = np.ascontiguousarray(stack)
 
     def work(start: int, stop: int) -> None:
         part = slice(start * step, stop * step)
-        if is_small:
+        if step > 1:
             _by_jacobi(stack[part], values[part], vectors[part])
-        else:
+        elif not (is_ours and _by_reduction(stack[part], values[part], vectors[part])):
             values[part], vectors[part] = _by_lapack(stack[part])
 
-    with serial_blas:
+    with nullcontext() if is_ours else serial_blas:
         run_ranges(work, math.ceil(count / step), seconds)
     return values, vectors
 
 
 def solve(stacks: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
     return list(map(_solve, stacks))
+
+
+@kernel
+def scatter(blocks: np.ndarray, states: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    """Put each matrix's blocks of vectors into the rows `states` and its own `columns`."""
+    for matrix, block, i in np.ndindex(len(out), len(states), states.shape[1]):
+        row, own = out[matrix, states[block, i]], blocks[matrix * len(states) + block, i]
+        for k in range(len(own)):
+            row[columns[matrix, block * len(own) + k]] = own[k]

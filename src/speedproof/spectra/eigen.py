@@ -49,13 +49,14 @@ class Solver:
 
 def assembled(groups: Sequence[np.ndarray], solved: Sequence[Solved], count: int) -> Solved:
     """From the blocks of `count` matrices, whose states each group lists, to whole ascending eigensystems."""
+    from speedproof.spectra.cpu_eigen import scatter
+
     values = np.concatenate([own.reshape(count, -1) for own, _ in solved], axis=1)
     order, every, start = np.argsort(values, axis=1, kind="stable"), np.arange(count), 0
     columns, vectors = np.empty_like(order), np.zeros((*values.shape, values.shape[1]), solved[0][1].dtype)
     columns[every[:, None], order] = np.arange(values.shape[1])
     for states, (_, own) in zip(groups, solved, strict=True):
-        places = columns[:, start : (start := start + states.size)].reshape(count, len(states), 1, -1)
-        vectors[every[:, None, None, None], states[:, :, None], places] = own.reshape(count, *states.shape, -1)
+        scatter(np.ascontiguousarray(own), states, columns[:, start : (start := start + states.size)].copy(), vectors)
     return np.take_along_axis(values, order, axis=1), vectors
 
 

@@ -18,7 +18,7 @@ from speedproof.spectra.state import State
 MAX_SAMPLES, MAX_TOP = 1_000_000, 1000
 Priors = Mapping[str, Sequence[float]]
 _SLACKS = (0.02, 0.005)  # For each round of assignment: the second starts nearer to the answer.
-_BEAM = 200
+_BEAMS = 300, 60  # For the best start, and for the others.
 _BLURS = (2, 1, 0, 0, 0)  # For each step of refinement, in σ.
 _LAST_STEPS = 6
 
@@ -71,8 +71,8 @@ def _samples(problem: Problem, count: int, seed: int) -> np.ndarray:
 
 def _refined(
     problem: Problem, model: Evaluator, points: np.ndarray, blurs: Sequence[float], is_exact: bool = False
-) -> tuple[np.ndarray, np.ndarray]:
-    """Gauss-Newton steps on the soft assignment. Returns the points, and their losses before the last step."""
+) -> tuple[np.ndarray, ...]:
+    """Gauss-Newton steps on the soft assignment. Returns the points, their losses before the last step, and errors."""
     sd, sigma = problem.deviations, float(np.median(problem.peaks()[:, 1]))
     for blur in blurs:
         loss, gradient, curvature = model.losses(points, blur * sigma, True, is_exact)
@@ -82,22 +82,31 @@ def _refined(
         points = np.clip(
             points - sd * np.linalg.solve(curvature, (gradient * moves)[..., None])[..., 0], *problem.bounds
         )
-    return points, loss
+    return points, loss, sd * np.sqrt(np.linalg.inv(curvature).diagonal(axis1=1, axis2=2))
 
 
 def _assigned(problem: Problem, model: Evaluator, points: np.ndarray, slack: float) -> np.ndarray:
     from speedproof.spectra import beam
 
     with stage("Solve"):
-        levels, found = list(model.levels(points)), points.copy()
+        levels, found = list(model.levels(points)), list(points)
 
     def work(start: int, stop: int) -> None:
         for at in range(start, stop):
-            found[at] = beam.search(problem, points[at], levels[at], slack, _BEAM)[0]
+            found[at] = beam.search(problem, points[at], levels[at], slack, _BEAMS[at > 0])
 
     with stage("Assign"):
         run_ranges(work, len(points), 3e-3 * len(points))
-    return found
+    return np.concatenate(found)
+
+
+def _best(points: np.ndarray, losses: np.ndarray, errors: np.ndarray, count: int) -> list[int]:
+    """The best points, without those that lie within the errors of a better one."""
+    kept: list[int] = []
+    for at in np.argsort(losses, kind="stable"):
+        if len(kept) < count and (np.abs(points[kept] - points[at]) > errors[kept] / 2).any(axis=1).all():
+            kept.append(at)
+    return kept
 
 
 def _spread(problem: Problem, model: Evaluator) -> float:
@@ -119,21 +128,20 @@ def search(problem: Problem, n_samples: int, top_k: int, seed: int, model: Evalu
     with progress("Searching", None) as model.advance:
         with stage("Sample"):
             points = _samples(problem, n_samples, seed)
-            points = points[
-                np.argsort(
-                    model.losses(points, _spread(problem, model) / 4)[0] + problem.prior_loss(points), kind="stable"
-                )[:top_k]
-            ]
-        pool, losses = np.empty((0, points.shape[1])), np.empty(0)
+            losses = model.losses(points, _spread(problem, model) / 4)[0] + problem.prior_loss(points)
+            # The priors' mean always stays: no point is nearer to all that they allow.
+            points = points[[0, *1 + np.argsort(losses[1:], kind="stable")[: top_k - 1]]]
+        pool = [points[:0], losses[:0], points[:0]]
         for slack in _SLACKS:
             points = _assigned(problem, model, points, slack)
             with stage("Refine"):
-                points, loss = _refined(problem, model, points, _BLURS)
-            pool, losses = np.concatenate([pool, points]), np.append(losses, loss)
+                pool = list(map(np.concatenate, zip(pool, _refined(problem, model, points, _BLURS), strict=True)))
+            points = pool[0][_best(pool[0], pool[1], pool[2], top_k)]
         with stage("Refine"):
-            points, _ = _refined(problem, model, pool[np.argsort(losses, kind="stable")[:top_k]], [0] * _LAST_STEPS)
+            points, losses, errors = _refined(problem, model, points, [0] * _LAST_STEPS)
+            points = points[_best(points, losses, errors, top_k)]
         with stage("Report"):
-            points, _ = _refined(problem, model, points, [0], is_exact=True)
+            points = _refined(problem, model, points, [0], is_exact=True)[0]
             return ranked(list(map(candidate_of, [problem] * len(points), points, model.levels(points, is_exact=True))))
 
 

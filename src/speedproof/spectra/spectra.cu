@@ -147,7 +147,7 @@ __device__ __forceinline__ void each_line(const Level* own, int count, const i64
 
 // One warp for each candidate and field. Its row of `out` gets the loss, the gradient and the Gauss-Newton matrix;
 // a lane always adds to the same entries, so there are no atomics. `peaks`: see Problem.peaks.
-extern "C" __global__ void __launch_bounds__(32)
+extern "C" __global__ void __launch_bounds__(32, 1)
 sum_losses(int levels, int free, const double* __restrict__ table, const long long* __restrict__ starts,
            const long long* __restrict__ rules, const double* __restrict__ room, const int* __restrict__ counts,
            const double* __restrict__ peaks, const long long* __restrict__ peak_starts, double blur, int has_slopes,
