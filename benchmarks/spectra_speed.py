@@ -19,7 +19,8 @@ def report(name: str, calls: list, rounds: int) -> float:
     seconds = in_turns(calls, rounds)
     (theirs, ours), ratios = np.median(seconds, axis=1), np.divide(*seconds)
     print(
-        f"| {name} | {theirs * 1e3:,.1f} ms | {ours * 1e3:.2f} ms | {theirs / ours:.1f}× | {ratios.min():.1f}–{ratios.max():.1f} |"
+        f"| {name} | {theirs * 1e3:,.1f} ms | {ours * 1e3:.2f} ms | {theirs / ours:.1f}× "
+        f"| {ratios.min():.1f}–{ratios.max():.1f} |"
     )
     return theirs / ours
 

@@ -173,7 +173,8 @@ def summary(observed):
     [
         "\ufeffRun 7, lab book p. 12\r\n\r\nScan;E field (V/cm);B field (G);Frequency (MHz);Uncertainty (MHz);Note\r\n"
         "a;20;5;401,25;0,05;weak\r\n;;;;;\r\na;20;5;410,5;0,1;\r\n\r\nb;0;0;450;0,05;\r\n",
-        "Peak no.\tEz [kV/cm]\tBz [mT]\tν / GHz\tσ / kHz\n1\t0.02\t0.5\t0.40125\t50\n2\t0.02\t0.5\t0.4105\t100\n3\t0\t0\t0.45\t50\n",
+        "Peak no.\tEz [kV/cm]\tBz [mT]\tν / GHz\tσ / kHz\n1\t0.02\t0.5\t0.40125\t50\n2\t0.02\t0.5\t0.4105\t100\n"
+        "3\t0\t0\t0.45\t50\n",
         "E,B,freq,err\nV/cm,gauss,MHz,MHz\n20,5,401.25,0.05\n0,0,450,0.05\n20,5,410.5,0.1\n",
         "nu_calc_MHz nu_obs_MHz sigma_MHz Stark_V_per_cm Coil_G\n1 401.25 .05 20 5\n1 410.5 .1 20 5\n1 450 .05 0 0\n",
     ],

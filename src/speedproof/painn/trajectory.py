@@ -134,9 +134,14 @@ def _tidied(atoms: Any, path: Path, kind: str, elements: Sequence[int]) -> Any:
 
 def _other_frames(path: Path, kind: str) -> Iterator[Any]:
     _check_whole(path, kind)
-    done, more = 0, {"add_additional_information": True} if kind == "db" else {}
+    done = 0
     try:
-        for atoms in _ase().iread(path.absolute(), ":", kind, parallel=False, do_not_split_by_at_sign=True, **more):
+        every = _ase().iread(path.absolute(), ":", kind, parallel=False, do_not_split_by_at_sign=True)
+        if kind == "db":  # ASE's reader leaves out a row's keys and data.
+            from ase.db import connect
+
+            every = (row.toatoms(True) for row in connect(path.absolute(), type="db", serial=True).select())
+        for atoms in every:
             yield atoms
             done += 1
     except Exception as error:

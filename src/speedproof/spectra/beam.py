@@ -107,7 +107,7 @@ def distinct_lines(
 def search(
     problem: Problem, point: np.ndarray, fields: Sequence[tuple[Levels, np.ndarray]], slack: float, width: int
 ) -> np.ndarray:
-    """The likeliest point and any rival, from the levels at `point`. A line may stray by `slack` of its prior's spread."""
+    """The likeliest point and any rival, from the levels at `point`. A line may stray by `slack` of its spread."""
     peaks, origin, rows = problem.peaks(), (point - problem.means) / problem.deviations, []
     for own, (levels, slopes) in zip(np.split(peaks, problem.starts[1:-1]), fields, strict=True):
         margin = (2 * _GATE + np.linalg.norm(origin)) * np.linalg.norm(
@@ -125,13 +125,19 @@ def search(
             for at, near in enumerate(is_near)
         ]
     rows = sorted(rows, key=lambda row: row[0])[: _PEAKS_PER_CONSTANT * (len(point) + 1)]
-    _, gaps, g, variances, hits, misses = zip(*rows, strict=True)
+    _, every_gap, every_g, every_variance, hits, misses = zip(*rows, strict=True)
     starts, widths = (
-        np.cumsum([0, *map(len, gaps)]),
+        np.cumsum([0, *map(len, every_gap)]),
         np.maximum(width * np.minimum(np.linspace(2, 0, len(rows)), 1), 8).astype(np.int64),
     )
     scores, means, variances = _search(
-        np.concatenate(gaps), np.concatenate(g), starts, np.concatenate(variances), np.log(hits), np.log(misses), widths
+        np.concatenate(every_gap),
+        np.concatenate(every_g),
+        starts,
+        np.concatenate(every_variance),
+        np.log(hits),
+        np.log(misses),
+        widths,
     )
     order = np.argsort(-scores, kind="stable")
     is_rival = ((means[order] - means[order[0]]) ** 2 > 9 * variances).any(axis=1) & (

@@ -6,6 +6,7 @@ the search explores, they are cut off; what it reports comes from whole blocks.
 
 import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -74,7 +75,7 @@ def blocks_of(problem: Problem) -> tuple[Blocks, Blocks]:
     own, free = problem.state.hamiltonian, problem.free
     used, whole, cut = [*free, *range(-LABELS, 0)], [], []
     for spectrum, factors in zip(problem.spectra, own.coefficients(np.ones(1), problem.fields), strict=True):
-        blocks, scales = [], np.append(factors[free], np.ones(LABELS))[:, None, None, None]
+        blocks, scales = list[Any](), np.append(factors[free], np.ones(LABELS))[:, None, None, None]
         for group in own.groups:
             ((energies, vectors),) = cpu_eigen.solve(
                 [np.tensordot(factors * problem.values(problem.means), group.operators[:-LABELS], 1)]
@@ -87,7 +88,9 @@ def blocks_of(problem: Problem) -> tuple[Blocks, Blocks]:
         )
         # With a margin on N, for levels whose label may change.
         top = energies[np.sqrt(np.abs(squares) + 0.25) - 0.5 < max(problem.rules.N) + 0.75].max(initial=-np.inf)
-        sizes = [_kept(*block[:2], top, problem.deviations, _CUT_ERROR * spectrum.sigma.min()) for block in blocks]
+        sizes = [
+            _kept(block[0], block[1], top, problem.deviations, _CUT_ERROR * spectrum.sigma.min()) for block in blocks
+        ]
         whole.append(blocks)
         cut.append([(E[:size], A[:, :size, :size], M) for (E, A, M), size in zip(blocks, sizes, strict=True)])
     return _stacked(cut), _stacked(whole)

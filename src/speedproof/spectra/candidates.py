@@ -158,22 +158,20 @@ def candidate_of(problem: Problem, point: np.ndarray, fields: Sequence[tuple[Lev
     )
 
 
+def _distances(one: Candidate, other: Candidate) -> dict[str, float]:
+    """In the errors of `other`."""
+    return {name: abs(value - other.constants[name]) / other.errors[name] for name, value in one.constants.items()}
+
+
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
     """The best first, without those that lie within a better one's errors."""
     kept: list[Candidate] = []
     for one in sorted(candidates, key=lambda one: one.loss):
-        gaps = (
-            np.subtract(*(list(own.constants.values()) for own in (one, other))) / list(other.errors.values())
-            for other in kept
-        )
-        if all(np.abs(gap).max() > 1 for gap in gaps):
+        if all(max(_distances(one, other).values()) > 1 for other in kept):
             kept.append(one)
     for rank, other in enumerate(kept[1:], 2):
         if other.loss - kept[0].loss < _EQUALLY_GOOD and not kept[0].failed:
-            name = max(
-                other.errors,
-                key=lambda key, other=other: abs(other.constants[key] - kept[0].constants[key]) / kept[0].errors[key],
-            )  # type: ignore[misc]
+            name, _ = max(_distances(other, kept[0]).items(), key=lambda item: item[1])
             value = with_error(other.constants[name], other.errors[name])
             kept[0].notes.append(f"Candidate {rank} fits about equally well, with {name} = {value}.")
             other.notes.append("It fits about as well as the best candidate.")

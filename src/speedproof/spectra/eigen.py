@@ -99,7 +99,7 @@ def hermitian(name: str, value: Any, axes: int) -> tuple[np.ndarray, np.ndarray]
     return stack, roots
 
 
-def _on_host(stack: np.ndarray, roots: np.ndarray, solver: Solver) -> Solved:
+def _on_host(stack: np.ndarray, roots: np.ndarray, solver: Solver) -> tuple[np.ndarray, ...]:
     if solver.is_reference or not stack.size:
         return tuple(
             solver.plainly(lambda: np.linalg.eigh(stack)) if stack.size else (stack.real.sum(axis=2), stack.copy())

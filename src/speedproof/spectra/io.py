@@ -23,7 +23,8 @@ BUILT_IN: dict[str, dict[str, Any]] = {
         "eQq_1": -3321.67, "bF_2": 4.07, "c_2": 3.49, **_BENDING,
     }},
     "174YbOH X010": {"l": 1, "spins": [0.5], "constants": {
-        "B": 7328.64, "gamma": -88.66, "gamma_G": 15.61, "q": -12.03, "p": -10.73, "bF_1": 4.07, "c_1": 3.49, **_BENDING,
+        "B": 7328.64, "gamma": -88.66, "gamma_G": 15.61, "q": -12.03, "p": -10.73, "bF_1": 4.07, "c_1": 3.49,
+        **_BENDING,
     }},
     "174YbOH X000": {"l": 0, "spins": [0.5], "constants": {
         "B": 7348.40053, "D": 0.006084, "gamma": -81.15, "gamma_D": 0.00476, "bF_1": 4.80, "c_1": 2.46, "d": 1.9,
@@ -90,7 +91,7 @@ def read_spec(source: str | os.PathLike[str]) -> dict[str, Any]:
             spec[name] = value if name in ("name", "state", "operators") else _as_meant(value)
     if "operators" in spec:
         spec["operators"] = path.parent / str(spec["operators"])
-    base = _built_in(spec["state"]) if "state" in spec else {"constants": {}, "name": path.stem}
+    base: Any = _built_in(spec["state"]) if "state" in spec else {"constants": {}, "name": path.stem}
     if base is None:
         raise InputError(f"{path}: {unknown('state', spec['state'], BUILT_IN)}")
     if not isinstance(spec.get("constants", {}), Mapping):

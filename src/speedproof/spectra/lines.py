@@ -70,7 +70,7 @@ class Rules:
         signs = {"1": 1, "+1": 1, "+": 1, "1.0": 1, "-1": -1, "-": -1, "-1.0": -1, "both": 0, "none": 0}
         if (sign := signs.get(str(parity).strip().lower())) is None:
             raise InputError(f"parity is {parity!r}; give 1, -1 or 'both'.")
-        wanted = [lowest_N] if N is None else N if np.iterable(N) and not isinstance(N, str) and len(N) else [N]
+        wanted = [lowest_N] if N is None else np.ravel(np.array(N, object)).tolist() or [N]
         ranges = real_array("levels", (0, size - 1) if levels is None else levels)
         if (
             ranges.shape not in ((2,), (2, 2))

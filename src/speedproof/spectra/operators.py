@@ -93,4 +93,6 @@ def hamiltonian_of(ell: int, spins: tuple[float, ...], n_max: int) -> Hamiltonia
     mirrored = [index[-own, n, m] for own, n, m in basis]
     parity = whole(0, sparse.coo_array(((-1) ** (Ns - ells), (mirrored, range(len(basis))))))
     stark, zeeman = {"d": -MHZ_PER_DEBYE_V_CM * axis[0]}, {"g_S": MHZ_PER_GAUSS * S[0]}
-    return Hamiltonian(terms, stark, zeeman, F[0].diagonal(), _dot(N, N), _dot(F, F), parity)
+    return Hamiltonian(
+        terms, stark, zeeman, np.sum([one[0].diagonal() for one in every], axis=0), _dot(N, N), _dot(F, F), parity
+    )

@@ -71,12 +71,14 @@ def _columns(path: Path, table: Numbers) -> dict[str, tuple[int, str]]:
         with_unit = [one for one in own if _plain(one[1]) in map(_plain, _UNITS.get(role, ()))]
         if len(own := with_unit or own) > 1:
             raise InputError(
-                f"{path}: both {table.headings[own[0][0]]!r} and {table.headings[own[1][0]]!r} could be the {role}; rename one."
+                f"{path}: both {table.headings[own[0][0]]!r} and {table.headings[own[1][0]]!r} "
+                f"could be the {role}; rename one."
             )
         claims[role] = own
     if "frequency" not in claims:
         raise InputError(
-            f"{path}: has no column of frequencies among {table.headings[:12]}; head it such as 'nu_obs_MHz' or 'Frequency (MHz)'."
+            f"{path}: has no column of frequencies among {table.headings[:12]}; "
+            "head it such as 'nu_obs_MHz' or 'Frequency (MHz)'."
         )
     return {role: own[0] for role, own in claims.items()}
 
@@ -85,9 +87,8 @@ def _values(path: Path, table: Numbers, role: str, column: int, unit: str) -> np
     values, heading = table.take([column])[:, 0], table.headings[column]
     factors = {_plain(name): factor for name, factor in _UNITS[role].items()}
     if not unit and values.any():
-        raise InputError(
-            f"{path}: the column {heading!r} has no unit; head it such as '{heading} ({next(name for name, factor in _UNITS[role].items() if factor == 1)})'."
-        )
+        usual = next(name for name, factor in _UNITS[role].items() if factor == 1)
+        raise InputError(f"{path}: the column {heading!r} has no unit; head it such as '{heading} ({usual})'.")
     if unit and (_plain(unit) not in factors or unit in ("mHz", "MG", "MT", "MV/cm")):
         raise InputError(f"{path}: the column {heading!r}: {unknown('unit', unit, _UNITS[role])}")
     if role in ("sigma", "frequency") and (is_bad := values <= 0 if role == "sigma" else values < 0).any():

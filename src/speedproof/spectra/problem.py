@@ -112,9 +112,9 @@ class Problem:
 
 
 def _pair(what: str, value: Any, meaning: str) -> Sequence[Any]:
-    if not (np.iterable(value) and not isinstance(value, str | Mapping) and len(value) == 2):
+    if not (isinstance(value, list | tuple | np.ndarray) and np.array(value, object).shape == (2,)):
         raise InputError(f"{what} is {value!r:.60}; give ({meaning}).")
-    return value
+    return list(value)
 
 
 def problem_of(state: Any, observed: Any, priors: Any, bounds: Any, spurious: Any, lines: Mapping[str, Any]) -> Problem:

@@ -1,6 +1,7 @@
 """A molecular state: a Hamiltonian with values for its constants."""
 
 from collections.abc import Mapping
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -21,7 +22,8 @@ MAX_MAP_VALUES = 2**26
 _VALUES_AT_ONCE = 2**22
 ORIGINAL_NAMES = {
     "Be": "B", "Gamma_SR": "gamma", "Gamma_D": "gamma_D", "Gamma_Prime": "gamma_G", "q_lD": "q", "p_lD": "p",
-    "bFYb": "bF_1", "bFH": "bF_2 (bF_1 where H has the only spin)", "cYb": "c_1", "cH": "c_2 (c_1 where H has the only spin)",
+    "bFYb": "bF_1", "bFH": "bF_2 (bF_1 where H has the only spin)",
+    "cYb": "c_1", "cH": "c_2 (c_1 where H has the only spin)",
     "e2Qq0": "eQq_1", "muE": "0.503412 d", "g_S_eff": "g_S",
 }  # fmt: skip
 
@@ -175,8 +177,8 @@ class State:
                 part = slice(start, start + step)
                 if solver.is_reference:
                     energies[start], labels[start] = solver.plainly(
-                        lambda part=part: reference.by_block(own, coefficients[part][0])
-                    )  # type: ignore[misc]
+                        partial(reference.by_block, own, coefficients[start])
+                    )
                 else:
                     _fill(own, coefficients[part], solver, energies[part], labels[part])
                 advance(len(energies[part]))
@@ -208,7 +210,8 @@ def _operator(name: str, matrix: Any, size: int) -> Any:
 
     if size > MAX_STATES or np.shape(matrix) != (size, size) or not size:
         raise InputError(
-            f"the operator {name!r} has shape {np.shape(matrix)}; all must be square, alike, and of order up to {MAX_STATES:,}."
+            f"the operator {name!r} has shape {np.shape(matrix)}; "
+            f"all must be square, alike, and of order up to {MAX_STATES:,}."
         )
     dense = eigen.hermitian(name, matrix.toarray() if sparse.issparse(matrix) else matrix, 2)[0][0]
     if np.abs(dense.imag).max() > 1e-13 * np.abs(dense).max():

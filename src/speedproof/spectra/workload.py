@@ -129,7 +129,8 @@ class Spectra(Workload):
             return dict(
                 zip(("values", "vectors"), solve(data["matrices"], backend=backend, variant=variant), strict=True)
             )
-        fit, given = self._fit, (self._state, self._observed, self._fit["priors"])
+        fit = self._fit
+        given: Any = self._state, self._observed, fit["priors"]
         with warnings.catch_warnings(action="ignore", category=SpeedproofWarning):  # The check reports a failure.
             best = search.search_candidates_MAP(*given, **fit["search"], **fit["shared"], backend=backend)[0]
         return {
