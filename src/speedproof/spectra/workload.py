@@ -130,11 +130,11 @@ class Spectra(Workload):
                 zip(("values", "vectors"), solve(data["matrices"], backend=backend, variant=variant), strict=True)
             )
         fit = self._fit
-        given: Any = self._state, self._observed, fit["priors"]
+        given = {"state": self._state, "observed": self._observed, "priors": fit["priors"], **fit["shared"]}
         with warnings.catch_warnings(action="ignore", category=SpeedproofWarning):  # The check reports a failure.
-            best = search.search_candidates_MAP(*given, **fit["search"], **fit["shared"], backend=backend)[0]
+            best = search.search_candidates_MAP(**given, **fit["search"], backend=backend)[0]
         return {
-            "losses": search.total_loss_MAP(*given, fit["probes"], **fit["shared"], backend=backend),
+            "losses": search.total_loss_MAP(**given, constants=fit["probes"], backend=backend),
             **{name: np.array(list(getattr(best, name).values())) for name in ("constants", "errors")},
             "residuals": np.array([one.residual / one.sigma for one in best.assignments]),
             "failed": best.failed,
