@@ -1,4 +1,5 @@
 import os
+import uuid
 
 import numpy as np
 import pytest
@@ -31,7 +32,8 @@ def pytest_runtest_makereport(item):
 
 
 @pytest.fixture(autouse=True)
-def _fresh_state(monkeypatch):
+def _fresh_state(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("SPEEDPROOF_CROSSOVERS", str(tmp_path_factory.getbasetemp() / f"{uuid.uuid4()}.json"))
     monkeypatch.setenv("SPEEDPROOF_BACKEND", "")
     monkeypatch.delenv("SPEEDPROOF_THREADS", raising=False)
     monkeypatch.setattr(dispatch, "_state", dispatch._State())

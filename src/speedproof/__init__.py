@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 from speedproof.errors import DeviceError, InputError
 
 if TYPE_CHECKING:
-    from speedproof.harness.contract import Tolerance, Variant, Workload
+    from speedproof.harness.contract import Tolerance, Variant, Work, Workload
     from speedproof.harness.plots import Lines, Maps
 
 __version__ = "0.1.0"
-__all__ = ["DeviceError", "InputError", "Lines", "Maps", "Tolerance", "Variant", "Workload"]
+__all__ = ["DeviceError", "InputError", "Lines", "Maps", "Tolerance", "Variant", "Work", "Workload"]
 
 
 def __getattr__(name: str) -> Any:
     # On demand, so that a workload's library never loads the harness.
-    if name in ("Tolerance", "Variant", "Workload"):
+    if name in ("Tolerance", "Variant", "Work", "Workload"):
         from speedproof.harness import contract
 
         return getattr(contract, name)

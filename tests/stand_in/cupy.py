@@ -52,6 +52,10 @@ def zeros(shape, dtype):
     return ndarray(_emulator.zeros(shape, dtype))
 
 
+def get_default_memory_pool():
+    return SimpleNamespace(total_bytes=lambda: 2**20)
+
+
 def ascontiguousarray(a):
     return ndarray(_emulator.contiguous(a))
 

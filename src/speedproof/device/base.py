@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from speedproof.device import tally
+from speedproof.device import stages, tally
 from speedproof.device.kernel import Kernel, Parameter
 from speedproof.errors import KernelError
 
@@ -44,7 +44,8 @@ class Device(ABC):
             out = self.empty(host.shape, host.dtype)
         self._require_own("upload", out)
         _require_fit("upload", host, out)
-        self._upload(host, out)
+        with stages.phase("Upload"):
+            self._upload(host, out)
         tally.add(self.backend, uploads=1, upload_bytes=host.nbytes)
         return out
 
@@ -54,7 +55,8 @@ class Device(ABC):
         if out is None:
             out = np.empty(array.shape, array.dtype)
         _require_fit("download", array, out)
-        self._download(array, out)
+        with stages.phase("Download"):
+            self._download(array, out)
         if wait:
             self.synchronize()
         tally.add(self.backend, downloads=1, download_bytes=out.nbytes)
@@ -81,7 +83,8 @@ class Device(ABC):
             (self._array if parameter.is_pointer else _scalar)(f"{where}, argument {parameter.name}", parameter, value)
             for parameter, value in zip(kernel.parameters, arguments, strict=True)
         ]
-        self._launch(kernel, blocks, threads, checked, int(shared_bytes))
+        with stages.phase("Compute"):
+            self._launch(kernel, blocks, threads, checked, int(shared_bytes))
         tally.add(self.backend, launches=1)
 
     def matmul(self, a: DeviceArray, b: DeviceArray, *, out: DeviceArray = None) -> DeviceArray:
@@ -94,17 +97,20 @@ class Device(ABC):
                     f"matmul: {a.dtype} {a.shape} times {b.dtype} {b.shape} is no {out.dtype} {out.shape}."
                 )
         tally.add(self.backend, launches=1)
-        return self._matmul(a, b, out)
+        with stages.phase("Compute"):
+            return self._matmul(a, b, out)
 
     def capture(self, work: Callable[[], object]) -> Callable[[], None]:
         """Record what `work` launches as a CUDA graph, without running it. Returns the graph's launch.
 
         Call it within `stream`. `work` may only launch kernels, on arrays that outlive the graph.
         """
-        replay = self._capture(work)
+        with stages.paused():
+            replay = self._capture(work)
 
         def launch() -> None:
-            replay()
+            with stages.phase("Compute"):
+                replay()
             tally.add(self.backend, launches=1)
 
         return launch
@@ -113,7 +119,12 @@ class Device(ABC):
         """Ascending eigenvalues, and eigenvectors in columns, of Hermitian matrices."""
         self._require_own("eigh", matrices)
         tally.add(self.backend, launches=1)
-        return self._eigh(matrices)
+        with stages.phase("Compute"):
+            return self._eigh(matrices)
+
+    def reserved_bytes(self) -> int | None:
+        """The device memory that this process's pool has grown to, where it has one."""
+        return None
 
     def _require_own(self, where: str, *arrays: Any) -> None:
         for array in arrays:

@@ -20,11 +20,15 @@ def _scratch() -> Path:
     return Path(folder)
 
 
+def user_cache() -> Path:
+    own = os.environ.get("SPEEDPROOF_CACHE")
+    return Path(own) if own else Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "speedproof")
+
+
 def cache_folder() -> Path:
     """`SPEEDPROOF_CACHE`, else the user's cache; a temporary folder where neither can be written."""
     with suppress(OSError, RuntimeError):
-        user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        folder = Path(os.environ.get("SPEEDPROOF_CACHE") or user_cache / "speedproof")
+        folder = user_cache()
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder.resolve()

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import TypeVar
 
-from speedproof.device import probe, tally
+from speedproof.device import crossover, probe, tally
 from speedproof.device.base import Device
 from speedproof.device.locks import ForkSafeLock
 from speedproof.errors import DeviceError, DeviceMemoryError, InputError, SpeedproofWarning, one_line, unknown
@@ -94,6 +94,11 @@ class Route:
             self.backend = resolve(backend)
             self._device = get_device(self.backend) if self.backend in ("cuda", "emulated") else None
         self.used: set[str] = set()
+
+    def is_large(self, size: float, unit: str, default: float) -> bool:
+        """Whether `auto` has reached the crossover: the one measured here for this `size` and `unit`, or `default`."""
+        workload = self._operation.partition(".")[0]
+        return self.backend == "auto" and crossover.is_reached(workload, size, unit, default)
 
     def run(
         self,

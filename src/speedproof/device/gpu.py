@@ -103,6 +103,9 @@ class Gpu(Device):
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
 
+    def reserved_bytes(self) -> int:
+        return cupy.get_default_memory_pool().total_bytes()
+
     def owns(self, array: object) -> bool:
         if not isinstance(array, cupy.ndarray):
             return False

@@ -32,29 +32,49 @@ class _Recorder:
             self._open.pop()
 
 
-_recorder: ContextVar[_Recorder | None] = ContextVar("stage_recorder", default=None)
+_stages: ContextVar[_Recorder | None] = ContextVar("stage_recorder", default=None)
+_phases: ContextVar[_Recorder | None] = ContextVar("phase_recorder", default=None)
 _NOTHING = nullcontext()
-were_named = False
-"""Whether this process has passed a stage, and so has something to record."""
+passed = 0
+"""How many stages this process has entered."""
 
 
 def stage(name: str) -> AbstractContextManager[None]:
     """Book the block's time to `name` in the report's breakdown."""
-    global were_named
-    were_named, recorder = True, _recorder.get()
+    global passed
+    passed, recorder = passed + 1, _stages.get()
     return _NOTHING if recorder is None else recorder.stage(str(name))
 
 
+def phase(name: str) -> AbstractContextManager[None]:
+    """The same for a device's upload, compute and download, which cut across the stages."""
+    recorder = _phases.get()
+    return _NOTHING if recorder is None else recorder.stage(name)
+
+
 def is_recording() -> bool:
-    return _recorder.get() is not None
+    return _stages.get() is not None
 
 
 @contextmanager
-def recording(synchronize: Callable[[], object] = lambda: None) -> Iterator[dict[str, float]]:
-    """The seconds of each stage that this thread passes within the block."""
-    recorder = _Recorder(synchronize)
-    token = _recorder.set(recorder)
+def _set(variable: ContextVar[_Recorder | None], recorder: _Recorder | None) -> Iterator[None]:
+    token = variable.set(recorder)
     try:
-        yield recorder.seconds
+        yield
     finally:
-        _recorder.reset(token)
+        variable.reset(token)
+
+
+@contextmanager
+def recording(synchronize: Callable[[], object] = lambda: None, *, phases: bool = False) -> Iterator[dict[str, float]]:
+    """The seconds of each stage, or else each phase, that this thread passes within the block."""
+    recorder = _Recorder(synchronize)
+    with _set(_phases if phases else _stages, recorder):
+        yield recorder.seconds
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Recording synchronises, which a stream that is being captured forbids."""
+    with _set(_stages, None), _set(_phases, None):
+        yield

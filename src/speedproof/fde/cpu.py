@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from speedproof.device import simd
+from speedproof.device import simd, stage
 from speedproof.device.threads import run_ranges
 from speedproof.fde import cpu_kernel
 from speedproof.fde.batches import BadValue, Batch
@@ -85,6 +85,7 @@ def encode(batch: Batch, settings: Settings, out: np.ndarray) -> None:
             bad.append(start + index)
 
     values = int(batch.offsets[-1]) * settings.dimension * settings.repetitions + out.size
-    run_ranges(work, len(batch), values * _SECONDS_PER_VALUE)
+    with stage("Hash, sum and project"):
+        run_ranges(work, len(batch), values * _SECONDS_PER_VALUE)
     if bad:
         raise BadValue(min(bad))

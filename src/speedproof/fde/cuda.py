@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from speedproof.device import Device, Kernel
+from speedproof.device import Device, Kernel, stage
 from speedproof.device.base import DeviceArray
 from speedproof.device.threads import run_ranges
 from speedproof.fde.batches import BadValue, Batch, Budget
@@ -176,11 +176,12 @@ class Encoder:
         s, count, documents, groups = self._settings, len(tokens), len(out), len(tables.planes)
         signs = device.empty((groups, count), np.uint64)
         if count:
-            device.launch(
-                kernel("simhash"), (math.ceil(count / _THREADS), groups), _THREADS,
-                tokens, count, s.dimension, tables.planes, s.repetitions * s.bits,
-                tables.group_repetitions * s.bits, tables.margin, MAX_VALUE, signs, bad_from_end,
-            )  # fmt: skip
+            with stage("Hash"):
+                device.launch(
+                    kernel("simhash"), (math.ceil(count / _THREADS), groups), _THREADS,
+                    tokens, count, s.dimension, tables.planes, s.repetitions * s.bits,
+                    tables.group_repetitions * s.bits, tables.margin, MAX_VALUE, signs, bad_from_end,
+                )  # fmt: skip
 
         rows = device.empty((documents, s.unprojected_width), np.float32) if s.final_dimension else out
         arguments = (
@@ -188,18 +189,20 @@ class Encoder:
             tables.group_repetitions, *tables.ams, s.block_width, not s.is_query, s.fill_code, rows,
         )  # fmt: skip
         items, bucket_bytes = documents * s.repetitions, 4 * (s.dimension + 2) << s.bits
-        if bucket_bytes + 4 * _THREADS <= device.max_shared_bytes:
-            device.launch(kernel("accumulate_shared"), items, _THREADS, *arguments, shared_bytes=bucket_bytes)
-        else:
-            blocks = min(items, max(1, self._chunk_bytes // bucket_bytes))
-            scratch = device.empty(blocks * bucket_bytes // 4, np.float32)
-            device.launch(kernel("accumulate_global"), blocks, _THREADS, *arguments, scratch)
+        with stage("Sum and project"):
+            if bucket_bytes + 4 * _THREADS <= device.max_shared_bytes:
+                device.launch(kernel("accumulate_shared"), items, _THREADS, *arguments, shared_bytes=bucket_bytes)
+            else:
+                blocks = min(items, max(1, self._chunk_bytes // bucket_bytes))
+                scratch = device.empty(blocks * bucket_bytes // 4, np.float32)
+                device.launch(kernel("accumulate_global"), blocks, _THREADS, *arguments, scratch)
 
         if s.final_dimension:
             blocks = documents * math.ceil(s.width / _THREADS)
-            device.launch(
-                kernel("project_rows"), blocks, _THREADS, rows, s.unprojected_width, *tables.final, s.width, out
-            )
+            with stage("Final projection"):
+                device.launch(
+                    kernel("project_rows"), blocks, _THREADS, rows, s.unprojected_width, *tables.final, s.width, out
+                )
 
 
 def _stage(device: Device, chunk: Batch) -> np.ndarray:

@@ -17,7 +17,7 @@ from speedproof.fde.sinks import Sink
 from speedproof.files.progress import progress
 
 GPU_CROSSOVER_TOKENS = 100_000
-"""`auto` takes a batch of this many tokens to a GPU. A stated default, not a measurement."""
+"""`auto` takes a batch of this many tokens to a GPU, until a run has measured the crossover."""
 DEFAULT_MEMORY_BYTES = 2 * 1024**3
 _BATCH_BYTES = 256 * 2**20
 
@@ -74,10 +74,11 @@ class Encoder:
             else:
                 through_host(lambda rows: self._on_gpu.encode(device, batch, rows))
 
+        prefers_gpu = self._prefer_gpu or batch.device is not None
         self.route.run(
             lambda backend: through_host(lambda rows: self._on_host(backend, batch.on_host(), rows)),
             on_device,
-            worth_a_gpu=self._prefer_gpu or batch.device is not None or batch.offsets[-1] >= GPU_CROSSOVER_TOKENS,
+            worth_a_gpu=prefers_gpu or self.route.is_large(batch.offsets[-1], "tokens", GPU_CROSSOVER_TOKENS),
             shrink=self._on_gpu.shrink,
         )
 

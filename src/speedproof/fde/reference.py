@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from speedproof.device import stage
 from speedproof.fde.config import Settings
 
 
@@ -48,18 +49,21 @@ def encode(documents: Iterable[np.ndarray], settings: Settings) -> Iterator[np.n
         wide = x.astype(np.float64)
         rounding = 1e-14 * d * d * float(np.abs(x).max(initial=0))
         blocks = np.empty((settings.repetitions, 2**k, p), np.float32)
-        for r, block in enumerate(blocks):
-            signs = _signs(wide, planes[r], rounding)
-            members = buckets[:, None] == np.bitwise_xor.accumulate(signs, axis=1) @ place_values
-            y = x @ projections[r] if projections else x
-            block[:] = members.astype(np.float32) @ y
-            counts = members.sum(axis=1, dtype=np.float32)
-            if not settings.is_query:
-                block /= np.maximum(counts, 1)[:, None]
-            if settings.fill_rule and len(x):
-                distances = np.bitwise_count(targets[counts == 0, None] ^ (signs @ place_values))
-                block[counts == 0] = y[distances.argmin(axis=1)]
+        with stage("Hash"):
+            hashed = [_signs(wide, own, rounding) for own in planes]
+        with stage("Sum and project"):
+            for r, (block, signs) in enumerate(zip(blocks, hashed, strict=True)):
+                members = buckets[:, None] == np.bitwise_xor.accumulate(signs, axis=1) @ place_values
+                y = x @ projections[r] if projections else x
+                block[:] = members.astype(np.float32) @ y
+                counts = members.sum(axis=1, dtype=np.float32)
+                if not settings.is_query:
+                    block /= np.maximum(counts, 1)[:, None]
+                if settings.fill_rule and len(x):
+                    distances = np.bitwise_count(targets[counts == 0, None] ^ (signs @ place_values))
+                    block[counts == 0] = y[distances.argmin(axis=1)]
         row = blocks.ravel()
         if settings.final_dimension:
-            row = np.bincount(final_bins, final_signs * row, settings.final_dimension).astype(np.float32)
+            with stage("Final projection"):
+                row = np.bincount(final_bins, final_signs * row, settings.final_dimension).astype(np.float32)
         yield row

@@ -22,7 +22,7 @@ from speedproof.fde.encode import DEFAULT_MEMORY_BYTES, refusal
 from speedproof.fde.io import ROLES, Collection
 from speedproof.fde.job import check_options, config_for
 from speedproof.files.progress import progress
-from speedproof.harness.contract import Data, Tolerance, Workload
+from speedproof.harness.contract import Data, Tolerance, Work, Workload
 
 _GENERATED = ("documents", "queries", "tokens", "min_tokens")
 _READ = Budget(64 * 2**20, 0, 4096)
@@ -55,6 +55,12 @@ class Fde(Workload):
     }
     scales = {"default": ["tiny", "identity", "ams", "final"], "check": ["tiny", "identity", "ams"]}
     tolerances = {"documents": Tolerance(atol=1e-5), "queries": Tolerance(atol=1e-5)}
+    stage_kinds = {
+        "Hash": "matmul",
+        "Sum and project": "scatter",
+        "Final projection": "sparse",
+        "Hash, sum and project": "fused",
+    }
 
     def check_case(self, case: Data) -> None:
         known = ["input", "arrays", "model", *_GENERATED, *FIELDS]
@@ -100,6 +106,19 @@ class Fde(Workload):
 
     def cuda(self, data: Data, device: Device) -> Iterator[Data]:
         return _encode(data, device)
+
+    def size(self, data: Data) -> tuple[int, str]:
+        return len(data["document_vectors"]), "tokens"
+
+    def work(self, data: Data) -> Work:
+        """In each repetition, a token is multiplied by each plane and added to its bucket."""
+        settings = Settings.of(FixedDimensionalEncodingConfig(**json.loads(data["config"])))
+        sides = [data[name] for name in ("document_vectors", "query_vectors") if name in data]
+        return Work(
+            flops=sum(side.size for side in sides) * settings.repetitions * (2 * settings.bits + 1),
+            upload_bytes=sum(side.nbytes for side in sides),
+            launches=len(sides) * (2 + bool(settings.final_dimension)),
+        )
 
     def check(self, data: Data, outputs: Data) -> dict[str, float]:
         if "queries" not in outputs:

@@ -73,6 +73,33 @@ class Variant:
                 object.__setattr__(self, name, (getattr(self, name),))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """The least that one call of a tuned path must do. Count low, since the report shows the result as a bound.
+
+    Left out, the transfers are the data's and the outputs' arrays, `bytes` of memory traffic is their sum, and
+    `launches` is what the device or the emulator counted.
+    """
+
+    flops: float = 0
+    dtype: str = "float32"
+    bytes: float | None = None
+    upload_bytes: float | None = None
+    download_bytes: float | None = None
+    launches: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.dtype not in ("float32", "float64"):
+            raise InputError(f"Work: {unknown('dtype', self.dtype, ('float32', 'float64'))}")
+        object.__setattr__(self, "dtype", str(self.dtype))
+        for name, value in asdict(self).items():
+            if name == "dtype" or (value is None and name != "flops"):
+                continue
+            if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+                raise InputError(f"Work: {name} is {value!r}; give a finite number of 0 or more.")
+            object.__setattr__(self, name, float(value))
+
+
 def are_tolerances(value: Any) -> bool:
     return isinstance(value, Mapping) and all(isinstance(item, Tolerance) for item in value.values())
 
@@ -95,6 +122,8 @@ class Workload:
     """By scale. Unless listed, "smoke" has the first case, "check" the default's, and the others all."""
     variants: ClassVar[Mapping[str, Variant]] = {}
     """Other ways to run `cpu` or `cuda`, by name."""
+    stage_kinds: ClassVar[Mapping[str, str]] = {}
+    """The kind of each stage, such as "matmul", by its name or by a pattern such as "Layer *"."""
     needs_gpu: ClassVar[bool] = False
     """True if `cuda` calls CuPy or torch itself, and so can't run on the emulator."""
 
@@ -128,6 +157,14 @@ class Workload:
     def figures(self, data: Data, outputs: Data) -> "Iterable[Lines | Maps]":
         """Optional: what the report should draw of a valid result."""
         return ()
+
+    def size(self, data: Data) -> float | tuple[float, str]:
+        """Optional: the case's size, or that and its unit, for the crossover. By default, the data's bytes."""
+        raise NotImplementedError
+
+    def work(self, data: Data) -> Work:
+        """Optional: counted flops, bytes and launches, for the performance model."""
+        raise NotImplementedError
 
     def tracked_files(self, case: Data) -> Iterable[Path]:
         """Optional: files that a case reads beside those that its `input` names."""

@@ -143,7 +143,8 @@ class Plan:
         paths = {"reference": {"timing": self.config["timing"]}}
         paths |= {"cpu": threaded} if defines(workload, "cpu") else {}
         paths |= {"gpu": {**threaded, "emulate": is_smallest}} if has_gpu_path and gpu_is_on else {}
-        runs = [(step, options, tolerances) for step, options in paths.items()]
+        extras = {"cpu": {"scaling": self.config["scale"] in ("default", "full"), "limits": is_smallest}}
+        runs = [(step, {**options, **extras.get(step, {})}, tolerances) for step, options in paths.items()]
         for label, variant in workload.variants.items():
             kind = "gpu" if variant.backend == "cuda" else "cpu"
             if kind in paths and (variant.cases is None or name in variant.cases):

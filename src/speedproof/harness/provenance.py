@@ -16,6 +16,7 @@ from typing import Any
 
 import speedproof
 from speedproof.device import kernel
+from speedproof.device.processor import processor_name
 from speedproof.device.threads import available_cores
 from speedproof.harness import registry
 
@@ -95,14 +96,6 @@ def sources_used() -> dict[str, str]:
     }
 
 
-def _processor() -> str:
-    with suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith("model name"):
-                return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
-
-
 def describe_machine() -> dict[str, Any]:
     versions = {"speedproof": speedproof.__version__, "python": platform.python_version()}
     for package in _PACKAGES:
@@ -112,7 +105,7 @@ def describe_machine() -> dict[str, Any]:
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": versions,
         "hardware": {
-            "processor": _processor(),
+            "processor": processor_name(),
             "cores": available_cores(),
             "memory_bytes": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
             "system": f"{platform.system()} {platform.machine()}",

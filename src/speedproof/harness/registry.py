@@ -13,6 +13,7 @@ from pathlib import Path
 from speedproof.errors import InputError, nearest, one_line, unknown
 from speedproof.files.text import require_file
 from speedproof.harness.contract import SCALES, Variant, Workload, are_tolerances, defines
+from speedproof.harness.kinds import KINDS
 
 _GROUP = "speedproof.workloads"
 
@@ -88,7 +89,8 @@ def _from_file(path: Path) -> list[type[Workload]]:
 def _check(workload: type[Workload], where: str) -> None:
     known = [name for name in {**Workload.__annotations__, **vars(Workload)} if not name.startswith("_")]
     for name in vars(workload):
-        match = nearest(name, known, cutoff=0.85)
+        # Short names are too near to a user's own, such as `sizes` and `worker`.
+        match = nearest(name, (one for one in known if one not in ("size", "work")), cutoff=0.85)
         if match and name not in known and not name.startswith("_") and match not in vars(workload):
             raise InputError(f"{where} has {name!r}; did you mean {match!r}?")
     if hasattr(workload, "gpu") and not defines(workload, "cuda"):
@@ -104,6 +106,7 @@ def _check(workload: type[Workload], where: str) -> None:
         if not defines(workload, method):
             raise InputError(f"{where} needs a method {method}.")
     _check_variants(workload, where)
+    _check_stage_kinds(workload.stage_kinds, where)
     if workload.not_compared and (isinstance(workload.not_compared, str) or not defines(workload, "check")):
         raise InputError(f"{where}: not_compared is a list of outputs, and needs a method check to judge them.")
     if not are_tolerances(workload.tolerances):
@@ -114,6 +117,14 @@ def _check(workload: type[Workload], where: str) -> None:
         for name in names:
             if name not in cases:
                 raise InputError(f"{where}, scale {scale}: {unknown('case', name, cases)}")
+
+
+def _check_stage_kinds(kinds: object, where: str) -> None:
+    if not isinstance(kinds, Mapping) or not all(isinstance(text, str) for pair in kinds.items() for text in pair):
+        raise InputError(f'{where}: stage_kinds must look like {{"Transform": "fft"}}.')
+    for name, kind in kinds.items():
+        if kind not in KINDS:
+            raise InputError(f"{where}, stage {name}: {unknown('kind', kind, KINDS)}")
 
 
 def _check_variants(workload: type[Workload], where: str) -> None:

@@ -2,10 +2,13 @@
 
 import json
 import statistics
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from speedproof.device import crossover
+from speedproof.errors import InputError, SpeedproofWarning, one_line
 from speedproof.files.atomic import write_json
 from speedproof.files.text import read_versioned_json
 from speedproof.harness import plots, provenance
@@ -15,7 +18,17 @@ FORMAT_VERSION = 1
 Summary = dict[str, Any]
 Row = dict[str, Any]
 _PATHS = {"reference": "reference", "cpu": "cpu", "gpu": "cuda"}
-_COPIED = ("first_call_seconds", "baseline", "gpu", "counters", "stages", "provenance")
+_COPIED = (
+    "first_call_seconds",
+    "baseline",
+    "gpu",
+    "counters",
+    "stages",
+    "phases",
+    "device_bytes",
+    "limits",
+    "provenance",
+)
 
 
 def median(timing: Mapping[str, Any]) -> float:
@@ -119,6 +132,7 @@ def summarize(outline_json: str, outdir: Path) -> Summary:
                 "parameters": prepared.get("parameters", {}),
                 "provenance": prepared.get("provenance"),
                 "speedups": speedups,
+                **{key: statuses.get("reference.verdict", {}).get(key) for key in ("size", "work")},
             }
         )
     summary = {
@@ -132,7 +146,35 @@ def summarize(outline_json: str, outdir: Path) -> Summary:
         "figures": {workload: plots.merged(by_case) for workload, by_case in figures.items()},
     }
     write_json(outdir / "summary.json", summary)
+    if points := crossover_points(summary):
+        try:
+            crossover.save(points)
+        except (InputError, OSError, RuntimeError) as error:
+            warnings.warn(f"the crossover was not saved: {one_line(error)}", SpeedproofWarning, 1)
     return summary
+
+
+def crossover_points(summary: Summary) -> list[dict[str, Any]]:
+    """What the GPU gained over the best host path, in each case that has a size."""
+    on_gpu = {
+        (row["workload"], row["case"]): row for row in summary["runs"] if row["gpu"] and row["variant"] == "default"
+    }
+    return [
+        {
+            "processor": row["provenance"]["hardware"]["processor"],
+            "gpu": row["gpu"]["name"],
+            "workload": case["workload"],
+            "source_hash": case["provenance"]["source_hash"],
+            "case": case["case"],
+            "unit": case["size"]["unit"],
+            "size": case["size"]["count"],
+            "speedup": speedup,
+        }
+        for case in summary["cases"]
+        if (speedup := case["speedups"]["hardware"] or case["speedups"]["not_split"])
+        and case.get("size")
+        and (row := on_gpu[case["workload"], case["case"]])
+    ]
 
 
 def read_summary(path: Path) -> Summary:

@@ -6,7 +6,7 @@ import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from speedproof.device import Device, limit_threads
-from speedproof.harness import store
+from speedproof.harness import footprint, store
 from speedproof.harness.contract import Data, Workload
 
 # Past this many budgets, a slow path is not repeated even to reach `min_repeats`.
@@ -36,6 +36,11 @@ class Schedule:
 
     def progress(self, series: "Series") -> float:
         return max(len(series.samples) / self.max_repeats, series.elapsed / max(self.budget_seconds, 1e-9))
+
+
+def rounded(seconds: float) -> float:
+    """To five digits, which is past any clock's noise and keeps the summary small."""
+    return float(f"{seconds:.5g}")
 
 
 class Call:
@@ -104,14 +109,23 @@ class Series:
     make_call: Callable[[], Call]
     threads: int
     spoiler: "Spoiler | None" = None
+    watches_memory: bool = False
+    recording: Callable[[], AbstractContextManager[dict[str, float]]] | None = None
+    """Gives the seconds of a call's `parts`."""
     samples: list[float] = field(default_factory=list)
+    parts: list[dict[str, float]] = field(default_factory=list)
+    memory: dict[str, int] = field(default_factory=dict)
     elapsed: float = 0.0
 
     def add_sample(self) -> None:
         started = time.monotonic()
         call = self.make_call()
-        outputs = [(name, weakref.ref(array)) for block in call for name, array in block.items() if array.ndim]
+        # Only in the first call, since watching hands freed pages back to the system, and that slows the call.
+        watching = nullcontext() if self.samples or not self.watches_memory else footprint.watching(self.memory)
+        with watching, self.recording() if self.recording else nullcontext({}) as parts:
+            outputs = [(name, weakref.ref(array)) for block in call for name, array in block.items() if array.ndim]
         self.samples.append(call.seconds)
+        self.parts.append(parts)
         del call
         if self.spoiler:
             self.spoiler.spoil(outputs)

@@ -24,7 +24,7 @@ TORCH_VARIANTS = ("eager", "cell_list", "compiled", "half")
 GPU_VARIANTS = ("graphs", "tuned")
 VARIANTS = ("fused", "blas", *TORCH_VARIANTS, *GPU_VARIANTS)
 GPU_ATOMS = 500
-"""From so many atoms in a batch on, `auto` uses a GPU."""
+"""From so many atoms in a batch on, `auto` uses a GPU, until a run has measured the crossover."""
 _BATCH_ATOMS, _TORCH_BATCH_ATOMS = 2**15, 2**10
 
 
@@ -151,7 +151,7 @@ class Model:
             return end - start > 1
 
         while start < len(batch):
-            worth_a_gpu = len(batch.numbers) - batch.starts[start] >= GPU_ATOMS
+            worth_a_gpu = method.route.is_large(len(batch.numbers) - batch.starts[start], "atoms", GPU_ATOMS)
             parts.append(method.route.run(lambda _: work(None), work, worth_a_gpu=worth_a_gpu, shrink=shrink))
             start += len(parts[-1].virials)
             advance(len(parts[-1].virials))

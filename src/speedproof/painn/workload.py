@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ import numpy as np
 
 from speedproof.device import Device
 from speedproof.errors import InputError, unknown, whole
-from speedproof.harness.contract import Data, Tolerance, Variant, Workload
-from speedproof.painn import stored, synthetic, trajectory, weights
+from speedproof.harness.contract import Data, Tolerance, Variant, Work, Workload
+from speedproof.harness.plots import Lines
+from speedproof.painn import neighbors, stored, synthetic, trajectory, weights
 from speedproof.painn.io import load_model
 from speedproof.painn.model import Model
 from speedproof.painn.structures import Structure, batch_of
@@ -51,6 +52,13 @@ class Painn(Workload):
         "cuda_half": _in_torch("cuda", "half", _HALF),
         "graphs": Variant("cuda", {"variant": "graphs"}, cases=_SMALL + _WATER),
         "tuned": Variant("cuda", {"variant": "tuned"}, needs_gpu=True, cases=(*_WATER, "water_648")),
+    }
+    stage_kinds = {
+        "Neighbour search": "neighbors",
+        **dict.fromkeys(("Edge vectors", "Radial basis", "Cutoff", "Embedding"), "elementwise"),
+        "Message *": "scatter",
+        **dict.fromkeys(("Update *", "Readout"), "matmul"),
+        "Forces": "launches",
     }
 
     def check_case(self, case: Data) -> None:
@@ -115,6 +123,30 @@ class Painn(Workload):
 
     def cuda(self, data: Data, device: Device, variant: str | None = None) -> Data:
         return self._predict(data, backend=device, variant=variant)
+
+    def size(self, data: Data) -> tuple[int, str]:
+        return len(data["numbers"]), "atoms"
+
+    def work(self, data: Data) -> Work:
+        self.setup(data, "cpu")
+        own, batch = self._model.weights, batch_of(self._structures)
+        F, layers, edges = own.features, len(own.layers), len(neighbors.search(batch, own.cutoff, None)[0])
+        # A layer's maps have 15 F² weights. The first layer's context is a table, and the last updates no vector.
+        dense = 2 * len(batch.numbers) * (15 * layers - 5) * F**2
+        # The filters aren't counted, and the first layer's messages carry no vectors.
+        messages = edges * F * (16 * layers - 7)
+        return Work(
+            flops=2 * (dense + messages),  # The forces cost at least as much again.
+            upload_bytes=batch.positions.nbytes,
+            download_bytes=batch.positions.nbytes,
+            launches=21 * layers,
+        )
+
+    def figures(self, data: Data, outputs: Data) -> Iterator[Lines]:
+        sizes = np.sort(np.linalg.norm(outputs["forces"].reshape(-1, 3), axis=1))
+        series = {"atoms": (sizes, np.arange(1, len(sizes) + 1) / len(sizes))}
+        labels = {"x_label": "|force|, in the model's units", "y_label": "part of the atoms below it"}
+        yield Lines("The sizes of the forces", series, cases="last", **labels)
 
 
 def _files(case: Data) -> Mapping[str, str]:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from speedproof.device import stage
 from speedproof.device.memory import aligned_empty
 from speedproof.device.threads import run_ranges, thread_count
 from speedproof.files.progress import progress
@@ -130,7 +131,8 @@ def _sweep(
         for window in windows:
             own = plans[window]
             own["offset"] = np.cumsum(sizes[window]) - sizes[window]
-            seen = moments[window] = particles.run(window.start, own, grid, sums, pilot, advance=advance)
+            with stage("Move and bin"):
+                seen = moments[window] = particles.run(window.start, own, grid, sums, pilot, advance=advance)
             if estimator.rule not in (None, "histogram"):
                 plan.set_kernels(own, plan.covariances(seen, estimator))
             suited[window] = plan.holds(own, seen, estimator)
@@ -144,7 +146,8 @@ def _sweep(
                 else:
                     own["action"][at] = plan.NOTHING
                 part[:] = 0
-            _smooth(own, seen, sums, grid, out[window])
+            with stage("Smooth"):
+                _smooth(own, seen, sums, grid, out[window])
     return moments, suited
 
 
@@ -165,7 +168,8 @@ def _kernel_sums(particles: _Particles, estimator: Estimator) -> tuple[np.ndarra
             cloud.grid, np.ascontiguousarray(cloud.points[:: (count // _SCOUTS) | 1 if count > _FEW else 1])
         )
         surveyed = scouts.count
-    plans = plan.make(survey(scouts, surveyed), estimator, count, surveyed)
+    with stage("Choose bins"):
+        plans = plan.make(survey(scouts, surveyed), estimator, count, surveyed)
     moments, suited = _sweep(particles, plans, estimator, out)
     if not suited.all():
         again = plan.make(moments, estimator, count, count)[: np.flatnonzero(~suited)[-1] + 1]

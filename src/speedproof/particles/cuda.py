@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from speedproof.device import Device, Kernel
+from speedproof.device import Device, Kernel, stage
 from speedproof.device.base import DeviceArray
 from speedproof.files.progress import progress
 from speedproof.particles import plan
@@ -191,8 +191,9 @@ def estimate(cloud: Walk | Samples, estimator: Estimator, device: Device, budget
     pilots = device.zeros((frames, math.prod(pilot.shape))) if pilot else None
     logs = device.zeros(frames, np.uint64) if pilot else None
     if estimator.rule != "histogram":
-        _surveyed(particles, fault, moments)
-        particles.launch("make_plans", frames, moments, frames, plans)
+        with stage("Choose bins"):
+            _surveyed(particles, fault, moments)
+            particles.launch("make_plans", frames, moments, frames, plans)
 
     passes = [(plan.NEAREST if estimator.rule == "histogram" else plan.BIN, out)]
     if pilot:
@@ -204,10 +205,12 @@ def estimate(cloud: Walk | Samples, estimator: Estimator, device: Device, budget
             for chunk, first, stop, kept in particles.windows(window):
                 sums = device.zeros((stop - first, nodes + capacity), np.uint64) if nodes else None
                 reads = moments, plans, pilots
-                particles.move("deposit", chunk, first, stop, kept, fault, action, on_pilot, *reads, logs, sums)
+                with stage("Move and bin"):
+                    particles.move("deposit", chunk, first, stop, kept, fault, action, on_pilot, *reads, logs, sums)
                 if target is not None:
                     arguments = stop - first, action, on_pilot, plans[first:stop], sums, target[first:stop]
-                    particles.launch("smooth", (stop - first) * nodes * _NODE_LANES, *arguments)
+                    with stage("Smooth"):
+                        particles.launch("smooth", (stop - first) * nodes * _NODE_LANES, *arguments)
                 if chunk[1] < cloud.count:
                     device.synchronize()  # So that the progress is true, and Ctrl-C works.
                 advance(chunk[1] * (stop - first))

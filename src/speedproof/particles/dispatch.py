@@ -13,8 +13,8 @@ from speedproof.particles import cells, cuda
 from speedproof.particles.model import Estimator, Grid, Piece, Problem, Samples
 
 GPU_MOVES = 50_000_000
-"""From so many particles times frames on, `auto` uses a GPU."""
-_DIRECT_COST = 20  # Of summing a particle's kernel, in moves.
+"""From so many particles times frames on, `auto` uses a GPU, until a run has measured the crossover."""
+DIRECT_COST = 20  # Of summing a particle's kernel, in moves.
 
 
 def _host(backend: str) -> Any:
@@ -62,7 +62,7 @@ class Backend:
             return work(cuda, tuned(cloud if is_there else on_host(cloud)), device, self._budget)
 
         is_on_a_gpu = isinstance(cloud, Samples) and holder(cloud.points) is not None
-        worth_a_gpu = is_on_a_gpu or cloud.count * cloud.frames * cost >= GPU_MOVES
+        worth_a_gpu = is_on_a_gpu or self._route.is_large(cloud.count * cloud.frames * cost, "moves", GPU_MOVES)
         return self._route.run(host, there, worth_a_gpu=worth_a_gpu, shrink=self._budget.shrink)
 
     def estimate(self, cloud: Problem | Samples, estimator: Estimator) -> Any:
@@ -74,7 +74,7 @@ class Backend:
             return density
 
         is_direct = estimator.pilot is not None or math.isinf(estimator.bins_per_width)
-        return self._run(cloud, _DIRECT_COST if is_direct else 1, work)
+        return self._run(cloud, DIRECT_COST if is_direct else 1, work)
 
     def paths(self, cloud: Problem | Samples, take: Callable[[Iterator[Piece]], None]) -> None:
         """Give `take` every position. After a device fails, it gets them all again."""

@@ -9,6 +9,7 @@ from scipy import interpolate as scipy_interpolate
 from scipy import stats
 
 from speedproof.arguments import MAX_VALUE
+from speedproof.device import stage
 from speedproof.particles import noise
 from speedproof.particles.model import REACH, BadSample, Estimator, Grid, Piece, Problem, Samples
 
@@ -72,9 +73,12 @@ def positions(cloud: Problem | Samples) -> Iterator[np.ndarray]:
     x = sample(cloud)
     yield x
     for step, U in enumerate(cloud.U[:-1]):
-        slope = np.column_stack([interpolate(x, grid, gradient(U, grid, axis)) for axis in range(U.ndim)])
-        dW = np.sqrt(cloud.dt) * noise.normals(cloud.seed, step, *x.shape).astype(float)
-        x = confine(x - cloud.coefCT * slope * cloud.dt + cloud.sigma * dW, grid)
+        with stage("Drift"):
+            slope = np.column_stack([interpolate(x, grid, gradient(U, grid, axis)) for axis in range(U.ndim)])
+        with stage("Noise"):
+            dW = np.sqrt(cloud.dt) * noise.normals(cloud.seed, step, *x.shape).astype(float)
+        with stage("Step"):
+            x = confine(x - cloud.coefCT * slope * cloud.dt + cloud.sigma * dW, grid)
         yield x
 
 
@@ -88,7 +92,8 @@ def estimate(cloud: Problem | Samples, estimator: Estimator) -> np.ndarray:
     for frame, x in enumerate(positions(cloud)):
         alive = x[~np.isnan(x[:, 0])]
         if len(alive):
-            own = histogram(alive, estimator.grid) if estimator.rule == "histogram" else kde(alive, estimator)
+            with stage("Density"):
+                own = histogram(alive, estimator.grid) if estimator.rule == "histogram" else kde(alive, estimator)
             density[frame] = own * len(alive) / len(x)
     return density
 

@@ -11,10 +11,11 @@ import numpy as np
 from speedproof.arguments import choice
 from speedproof.device import Device
 from speedproof.errors import InputError, unknown, whole
-from speedproof.harness.contract import Data, Tolerance, Variant, Workload
+from speedproof.harness.contract import Data, Tolerance, Variant, Work, Workload
 from speedproof.harness.plots import Lines, Maps
 from speedproof.particles import checks, io, problems, settings
 from speedproof.particles.api import solve_fp_system
+from speedproof.particles.dispatch import DIRECT_COST
 from speedproof.particles.game import play
 from speedproof.particles.model import Grid
 from speedproof.particles.picture import snapshots
@@ -27,6 +28,8 @@ _SOLVED = ("bounds", "T", "sigma", "coefCT", "num_particles", "boundary", "bandw
 _FREE_IN_A_BUILT_IN = ("Nt", "num_particles", "bandwidth", "seed", "density")
 _NOT_IN_A_CASE = (*io.FIELDS, "trajectories", "chunk_size", "variant", "torch_device", "backend")
 _LADDER = ("lq_1e3", "lq_1e5")
+# Of one move, by axes: the drift's interpolation, the step, the moments and the binning. Noise isn't counted.
+_MOVE_FLOPS = {1: 3 + 3 + 3 + 4, 2: 18 + 6 + 8 + 12}
 _TORCH = {"cases": ("lq_1e5",), "needs": ("torch",)}
 
 
@@ -49,6 +52,12 @@ class Particles(Workload):
         "cuda_mixed": Variant("cuda", {"variant": "mixed"}, cases=_LADDER),
         # Advisory, since torch may lack a card that CuPy has.
         "cuda_torch": Variant("cuda", {"variant": "torch"}, needs_gpu=True, advisory=True, **_TORCH),  # type: ignore[arg-type]
+    }
+    stage_kinds = {
+        **dict.fromkeys(("Drift", "Noise", "Step"), "elementwise"),
+        **dict.fromkeys(("Density", "Smooth"), "scatter"),
+        "Choose bins": "reduction",
+        "Move and bin": "fused",
     }
 
     def check_case(self, case: Data) -> None:
@@ -93,6 +102,18 @@ class Particles(Workload):
 
     def cuda(self, data: Data, device: Device, variant: str | None = None) -> Data:
         return _solve(data, backend=device, variant=variant)
+
+    def size(self, data: Data) -> tuple[int, str]:
+        is_adaptive = json.loads(data["arguments"])["bandwidth"] == "adaptive"
+        return _moves(data) * (DIRECT_COST if is_adaptive else 1), "moves"
+
+    def work(self, data: Data) -> Work:
+        return Work(
+            flops=_moves(data) * _MOVE_FLOPS[data["m0"].ndim],
+            dtype="float64",
+            upload_bytes=data["U"].nbytes,
+            launches=2 if json.loads(data["arguments"])["density"] == "histogram" else 4,
+        )
 
     def check(self, data: Data, outputs: Data) -> dict[str, float | bool]:
         grid, density = _grid(data), outputs["density"]
@@ -162,6 +183,10 @@ def _built_in(kind: str, case: Data) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def _solve(data: Data, **how: Any) -> Data:
     return {"density": solve_fp_system(data["m0"], data["U"], **json.loads(data["arguments"]), **how)}
+
+
+def _moves(data: Data) -> int:
+    return json.loads(data["arguments"])["num_particles"] * len(data["U"])
 
 
 def _grid(data: Data) -> Grid:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from speedproof.device import Device
+from speedproof.device import Device, stage
 from speedproof.errors import InputError, SpeedproofWarning, unknown, whole
-from speedproof.harness.contract import Data, Tolerance, Variant, Workload
+from speedproof.harness.contract import Data, Tolerance, Variant, Work, Workload
 from speedproof.harness.plots import Lines
 from speedproof.spectra import eigen, io, job, search, synthetic
 from speedproof.spectra.problem import Spectrum
@@ -34,6 +34,12 @@ _TRIALS: dict[str, dict[str, Any]] = {
 _PROBES = 8  # Candidates whose losses every path must agree on.
 
 
+def _blocks(matrices: np.ndarray) -> tuple[int, np.ndarray]:
+    """How many matrices there are, and the orders of the blocks that they share."""
+    stack, roots = eigen.hermitian("matrices", matrices, matrices.ndim)
+    return len(stack), np.unique(roots, return_counts=True)[1].astype(float)
+
+
 class Spectra(Workload):
     name = "spectra"
     cases = {
@@ -51,6 +57,10 @@ class Spectra(Workload):
     variants = {
         "float32": Variant("cpu", {"variant": "float32"}, advisory=True, cases=("hamiltonians",)),
         "cuda_float32": Variant("cuda", {"variant": "float32"}, advisory=True, cases=("hamiltonians",)),
+    }
+    stage_kinds = {
+        **dict.fromkeys(("Diagonalise", "Sample", "Solve", "Refine", "Report"), "factorization"),
+        "Assign": "host",
     }
 
     def check_case(self, case: Data) -> None:
@@ -126,9 +136,9 @@ class Spectra(Workload):
     def _run(self, data: Data, backend: str | Device, variant: str | None = None) -> Data:
         if "matrices" in data:
             solve = eigen.diagonalize if data["matrices"].ndim == 2 else eigen.diagonalize_batch
-            return dict(
-                zip(("values", "vectors"), solve(data["matrices"], backend=backend, variant=variant), strict=True)
-            )
+            with stage("Diagonalise"):
+                values, vectors = solve(data["matrices"], backend=backend, variant=variant)
+            return {"values": values, "vectors": vectors}
         fit = self._fit
         given = {"state": self._state, "observed": self._observed, "priors": fit["priors"], **fit["shared"]}
         with warnings.catch_warnings(action="ignore", category=SpeedproofWarning):  # The check reports a failure.
@@ -148,6 +158,25 @@ class Spectra(Workload):
 
     def cuda(self, data: Data, device: Device, variant: str | None = None) -> Data:
         return self._run(data, device, variant)
+
+    def size(self, data: Data) -> tuple[float, str]:
+        """The sum of the blocks' cubed orders, as `auto` counts it."""
+        if "matrices" in data:
+            count, orders = _blocks(data["matrices"])
+            return count * (orders**3).sum(), "n³ of a matrix" if data["matrices"].ndim == 2 else "n³ of a batch"
+        self.setup(data, "cpu")
+        orders = np.bincount(self._state.hamiltonian.block_of).astype(float)
+        return self._fit["search"].get("n_samples", 40) * len(self._observed) * (orders**3).sum(), "n³ of a fit"
+
+    def work(self, data: Data) -> Work:
+        """A fit's solves depend on its course and on the levels that it leaves out, so they aren't counted."""
+        if "matrices" not in data:
+            return Work(dtype="float64", upload_bytes=0, download_bytes=0)
+        count, orders = _blocks(data["matrices"])
+        moved = count * (orders**2).sum() * data["matrices"].itemsize
+        # 4/3 n³ to make a matrix tridiagonal, and 2 n³ to transform its vectors back.
+        flops = 10 / 3 * count * (orders**3).sum() * (4 if np.iscomplexobj(data["matrices"]) else 1)
+        return Work(flops=flops, dtype="float64", upload_bytes=moved, download_bytes=moved)
 
     def check(self, data: Data, outputs: Data) -> dict[str, float | bool]:
         if "matrices" in data:
