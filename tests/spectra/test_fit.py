@@ -9,7 +9,7 @@ from scipy import stats
 
 from speedproof import InputError, device, spectra
 from speedproof.errors import SpeedproofWarning
-from speedproof.spectra import Spectrum, job, synthetic
+from speedproof.spectra import Spectrum, goodness, job, search, synthetic
 from speedproof.spectra.dispatch import Evaluator
 from speedproof.spectra.problem import problem_of
 
@@ -128,6 +128,58 @@ def test_peaks_that_no_constants_explain_make_a_failure():
         assert spectra.search_candidates_MAP(trial.state, noise, trial.priors)[0].failed
 
 
+@pytest.mark.parametrize("seed", [1, 3, 4])
+def test_the_search_goes_on_without_a_zero_field_scan(seed):
+    trial = synthetic.trial(np.random.default_rng(seed), fields=synthetic.FIELDS[1:])
+    best = spectra.search_candidates_MAP(trial.state, trial.observed, trial.priors)[0]
+    assert worst(best, trial.truth) < 4
+
+
+def test_the_search_goes_on_past_a_wrong_prior():
+    state = spectra.load_state("173YbOH X010")
+    moved = state.with_constants({"eQq_1": state.constants["eQq_1"] + 150})
+    trial = synthetic.trial(np.random.default_rng(0), moved)
+    priors = {**trial.priors, "eQq_1": (state.constants["eQq_1"], 27)}
+    assert worst(spectra.search_candidates_MAP(state, trial.observed, priors)[0], trial.truth) < 4
+
+
+@pytest.mark.parametrize("seed", [1, 5, 8, 10])
+def test_a_wrong_fit_among_dense_lines_says_so(monkeypatch, seed):
+    monkeypatch.setattr(search, "_RETRIES", 0)
+    trial = synthetic.trial(np.random.default_rng(seed), fields=synthetic.FIELDS[1:])
+    with pytest.warns(SpeedproofWarning, match="The fit (failed|is doubtful)"):
+        best = spectra.search_candidates_MAP(trial.state, trial.observed, trial.priors)[0]
+    assert worst(best, trial.truth) > 10
+    assert repr(best).startswith(("FAILED", "DOUBTFUL"))
+
+
+def test_too_few_peaks_make_a_doubt(monkeypatch):
+    monkeypatch.setattr(search, "_RETRIES", 1)
+    trial = synthetic.trial(np.random.default_rng(3))
+    few = [Spectrum(one.E, one.B, one.peaks[::7], one.sigma[0], one.window) for one in trial.observed]
+    with pytest.warns(SpeedproofWarning, match="doubtful.*by chance"):
+        best = spectra.search_candidates_MAP(trial.state, few, trial.priors)[0]
+    assert (best.doubtful, best.failed) == (True, False)
+
+
+@pytest.mark.parametrize("spacing", [3, 10, 100])
+def test_a_right_fits_residuals_are_those_of_a_simulation(spacing):
+    rng, count = np.random.default_rng(0), 20_000
+    lines = 100 + np.cumsum(rng.exponential(spacing, 60))
+    window = (0, lines[-1] + 100)
+    peaks = np.where(rng.random(count) < 0.05, rng.uniform(*window, count), rng.normal(rng.choice(lines, count)))
+    squares = np.minimum(np.abs(peaks[:, None] - lines).min(axis=1), 4) ** 2
+    found, expected, _, _ = goodness.sums_of(Spectrum(0, 0, peaks, 1, window), lines, 50, 0.05)
+    assert (found, expected) == (pytest.approx(squares.sum(), rel=1e-3), pytest.approx(squares.sum(), rel=0.05))
+
+
+def test_a_distant_rival_that_is_a_little_worse_is_noted():
+    trial = small()
+    # Lines don't show the dipole's sign, so the two losses differ by the prior's 2 * 2.16 * 0.8 = 3.5.
+    best = spectra.search_candidates_MAP(trial.state, trial.observed, {**trial.priors, "d": (0.8, 1)}, 200, 20)[0]
+    assert "Candidate 2 isn't ruled out, with d = -2.1" in " ".join(best.notes)
+
+
 def test_a_tie_a_loose_constant_and_a_bound_are_noted():
     trial = small()
     priors = {**trial.priors, "d": (0, 2), "D": (0, 1e-3)}  # Lines don't show the dipole's sign.
@@ -162,52 +214,6 @@ def test_bad_arguments_are_named(changes, message):
         )
 
 
-def summary(observed):
-    return [
-        (one.E, one.B, *np.round(one.peaks, 9), *np.round(one.sigma, 9), *np.round(one.window, 9)) for one in observed
-    ]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "\ufeffRun 7, lab book p. 12\r\n\r\nScan;E field (V/cm);B field (G);Frequency (MHz);Uncertainty (MHz);Note\r\n"
-        "a;20;5;401,25;0,05;weak\r\n;;;;;\r\na;20;5;410,5;0,1;\r\n\r\nb;0;0;450;0,05;\r\n",
-        "Peak no.\tEz [kV/cm]\tBz [mT]\tν / GHz\tσ / kHz\n1\t0.02\t0.5\t0.40125\t50\n2\t0.02\t0.5\t0.4105\t100\n"
-        "3\t0\t0\t0.45\t50\n",
-        "E,B,freq,err\nV/cm,gauss,MHz,MHz\n20,5,401.25,0.05\n0,0,450,0.05\n20,5,410.5,0.1\n",
-        "nu_calc_MHz nu_obs_MHz sigma_MHz Stark_V_per_cm Coil_G\n1 401.25 .05 20 5\n1 410.5 .1 20 5\n1 450 .05 0 0\n",
-    ],
-)
-def test_peak_lists_as_labs_save_them(tmp_path, text):
-    (tmp_path / "peaks.csv").write_text(text, newline="")
-    expected = [
-        Spectrum(20, 5, [401.25, 410.5], [0.05, 0.1], (401.25, 450)),
-        Spectrum(0, 0, [450], 0.05, (401.25, 450)),
-    ]
-    assert summary(spectra.read_peaks(tmp_path / "peaks.csv")) == summary(expected)
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("nu (furlongs),sigma (MHz)\n1,1", "unknown unit 'furlongs'"),
-        ("nu (mHz),sigma (MHz)\n1,1", "unknown unit 'mHz'"),
-        ("nu_obs_MHz,sigma_MHz,Bz_Oe\n1,1,1", "unknown unit 'Oe'"),
-        ("frequency,sigma\n1,1", "'frequency' has no unit"),
-        ("nu_MHz,E_V_per_cm\n1,1", "no column of uncertainties"),
-        ("nu_MHz,f_MHz,sigma_MHz\n1,1,1", "both 'nu_MHz' and 'f_MHz'"),
-        ("nu_MHz,sigma_MHz\n1,1\n2,0", "line 3: the sigma is 0"),
-        ("nu_MHz,sigma_MHz\n1,1\n~2,1", "line 3, column 1: '~2'"),
-        ("1,2\n3,4", "no column of frequencies"),
-    ],
-)
-def test_a_bad_peak_list_is_named(tmp_path, text, message):
-    (tmp_path / "peaks.csv").write_text(text)
-    with pytest.raises(InputError, match=f"peaks.csv.*{message}"):
-        spectra.read_peaks(tmp_path / "peaks.csv")
-
-
 def test_the_command_fits_the_example_however_it_is_saved(tmp_path):
     clean = (EXAMPLE / "peaks.csv").read_text()
     truth = {name: float(value) for name, value in re.findall(r"(\w+) = (-?[\d.]+)", clean)}
@@ -217,10 +223,36 @@ def test_the_command_fits_the_example_however_it_is_saved(tmp_path):
     assert (done.returncode, done.stderr, "aren't fixed apart" in done.stdout) == (0, "", True)
     best = job.fit_file(str(EXAMPLE / "state.yaml"), EXAMPLE / "peaks.csv", tmp_path / "clean", {}, [], "cpu")[0]
     assert worst(best, truth) < 4
+    assert best.errors["d"] < 0.01 and "don't fix d" not in done.stdout
     assert json.loads((tmp_path / "lab-fit" / "fit.json").read_text())["candidates"][0]["constants"] == best.constants
     assignments = (tmp_path / "lab-fit" / "assignments.csv").read_text()
     assert (assignments.count("\n"), "\n=" in assignments) == (len(best.assignments) + 1, False)
     assert (tmp_path / "lab-fit" / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", ["constants.csv", "assignments.csv", "fit.png", "fit.json"])
+def test_the_command_replaces_only_its_own_files(tmp_path, name):
+    def fit(peaks=EXAMPLE / "peaks.csv"):
+        job.fit_file(str(EXAMPLE / "state.yaml"), peaks, tmp_path, {"n_samples": 4, "top_k": 1}, [], "cpu")
+
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=f"{name}: is not from an earlier fit"):
+        fit()
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "mine")]
+    if name == "fit.json":
+        (tmp_path / name).unlink()
+        fit()
+        fit()
+        with pytest.raises(InputError, match="is an input"):
+            fit(tmp_path / "assignments.csv")
+
+
+def test_the_picture_cuts_out_empty_gaps_and_shows_every_peak():
+    trial = synthetic.trial(np.random.default_rng(0))
+    best = spectra.search_candidates_MAP(trial.state, trial.observed, trial.priors)[0]
+    shown = {axes.get_xlim() for axes in spectra.plot_candidate(best).axes}
+    assert all(any(low < one.observed < high for low, high in shown) for one in best.assignments)
+    assert sum(high - low for low, high in shown) < 0.8 * (520 - 350)
 
 
 def test_a_users_peaks_run_in_the_workflow(tmp_path):

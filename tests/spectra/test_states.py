@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from speedproof import InputError, spectra
+from speedproof.errors import SpeedproofWarning
 
 from support import BACKENDS, shared_data
 
@@ -89,6 +90,29 @@ def test_the_options_choose_the_lines():
     assert pairs(parity="both") == every | pairs(parity=-1) != every
     assert {tuple(levels.N[[i, j]]) for i, j in pairs(N=[1, 2])} == {(1, 1), (1, 2), (2, 2)}
     assert pairs(levels=((0, 8), (15, 20))) == {(i, j) for i, j in every if i <= 8 and 15 <= j <= 20} != set()
+
+
+@every_backend
+def test_the_lowest_levels_keep_their_lines_in_a_strong_field(backend):
+    state = spectra.load_state("174YbF X", n_max=8)
+    lowest = np.linalg.eigvalsh(state.matrix(13_000, 5))[:4]
+    expected = np.sort((lowest - lowest[:, None])[np.triu_indices(4, 1)])
+    assert state.levels(13_000, 5).N[0] == 1
+    np.testing.assert_allclose(state.two_photon_spectrum(13_000, 5, backend=backend).frequencies, expected, atol=1e-6)
+    observed, priors = [spectra.Spectrum(13_000, 5, expected, 0.01, (0, 200))], {"bF_1": (170.26374, 1)}
+    each = -np.log(0.95 / 6 / (0.01 * np.sqrt(2 * np.pi)) + 0.05 / 200)
+    assert spectra.total_loss_MAP(state, observed, priors, backend=backend) == pytest.approx(6 * each, abs=1e-5)
+
+
+def test_levels_that_lose_their_label_among_others_are_named():
+    with pytest.warns(SpeedproofWarning, match="of the 24 levels of N = 1 keep that label"):
+        spectra.load_state("174YbOH X010", n_max=6).two_photon_spectrum(100_000, 0)
+
+
+@pytest.mark.parametrize("options", [{"polarization": "perpendicular"}, {"parity": -1}, {"N": 2}])
+def test_a_missing_label_restricts_no_line(options):
+    state = spectra.State.from_operators({"a": np.diag([0, 1, 3.0])}, {"a": 100})
+    assert state.two_photon_spectrum(**options).frequencies == pytest.approx([100, 200, 300])
 
 
 def test_a_state_from_its_own_operators(tmp_path):

@@ -28,7 +28,7 @@ def fit(
 ) -> None:
     """Fit a state's constants to unassigned peaks, and write the constants, the assignments and a plot.
 
-    The exit status is 1 if the fit failed.
+    The exit status is 1 if the fit failed. One that may be wrong is marked DOUBTFUL.
 
     Example: speedproof spectra fit data/spectra/state.yaml data/spectra/peaks.csv --outdir fit
     """

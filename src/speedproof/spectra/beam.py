@@ -7,6 +7,7 @@ Peaks where lines are sparse come first, and narrow the choice for the rest.
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,18 @@ _GATE = 4.0  # Standard deviations.
 _MOST_BEHIND = 14.0  # In the log of the likelihood.
 _RIVAL = 5.0
 _PEAKS_PER_CONSTANT = 8
+_SHUFFLE = 0.3  # In the log of a peak's crowding.
+
+
+@dataclass(frozen=True)
+class Plan:
+    width: int
+    slack: float
+    """The part of its spread by which a line may depart from the linear model."""
+    reach: float = math.inf
+    """About how far lines may move from the start, in MHz. The priors always hold too."""
+    seed: int | None = None
+    """Shuffles the peaks' order a little, so that another try takes another path."""
 
 
 @reduction
@@ -104,31 +117,49 @@ def distinct_lines(
     return lines.frequencies[is_new], own[is_new]
 
 
-def search(
-    problem: Problem, point: np.ndarray, fields: Sequence[tuple[Levels, np.ndarray]], slack: float, width: int
-) -> np.ndarray:
-    """The likeliest point and any rival, from the levels at `point`. A line may stray by `slack` of its spread."""
-    peaks, origin, rows = problem.peaks(), (point - problem.means) / problem.deviations, []
-    for own, (levels, slopes) in zip(np.split(peaks, problem.starts[1:-1]), fields, strict=True):
+def _narrowed(origin: np.ndarray, slopes: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """The priors, held near `origin` so that these lines stray by about `reach`: a centre, and axes in columns."""
+    hold = slopes.T @ slopes * (len(origin) / max(len(slopes), 1) / reach**2)
+    spread = np.linalg.inv(hold + np.eye(len(origin)))
+    return spread @ hold @ origin, np.linalg.cholesky(spread)
+
+
+def search(problem: Problem, point: np.ndarray, fields: Sequence[tuple[Levels, np.ndarray]], plan: Plan) -> np.ndarray:
+    """The likeliest point and any rival, from the levels at `point`."""
+    origin, rows, lists = (point - problem.means) / problem.deviations, [], []
+    peaks = np.split(problem.peaks(), problem.starts[1:-1])
+    for own, (levels, slopes) in zip(peaks, fields, strict=True):
         margin = (2 * _GATE + np.linalg.norm(origin)) * np.linalg.norm(
             slopes.std(axis=0) * problem.deviations
         ) * 2 + _GATE * own[:, 1].max()
-        frequencies, g = distinct_lines(
-            problem, levels, slopes, own[:, 0].min() - margin, own[:, 0].max() + margin, own[:, 1].min()
+        lists.append(
+            distinct_lines(problem, levels, slopes, own[:, 0].min() - margin, own[:, 0].max() + margin, own[:, 1].min())
         )
+    centre, axes = np.zeros(len(point)), np.eye(len(point))
+    if plan.reach < math.inf:
+        nearest = [
+            g[np.abs(own[:, :1] - frequencies).argmin(axis=1)] if len(g) else g
+            for own, (frequencies, g) in zip(peaks, lists, strict=True)
+        ]
+        centre, axes = _narrowed(origin, np.concatenate(nearest), plan.reach)
+    for own, (frequencies, g) in zip(peaks, lists, strict=True):
+        gaps, g = own[:, :1] - (frequencies + g @ (centre - origin)), g @ axes
         squares = (g**2).sum(axis=1)
-        gaps, variances = own[:, :1] - (frequencies - g @ origin), own[:, 1:2] ** 2 + slack**2 * squares
+        variances = own[:, 1:2] ** 2 + plan.slack**2 * squares
         is_near = gaps**2 < _GATE**2 * (variances + squares)
         crowding = np.exp(-(gaps**2) / (variances + squares) / 2).sum(axis=1) + len(frequencies) / 10
         rows += [
             (crowding[at], gaps[at, near], g[near], variances[at, near], *own[at, 2:])
             for at, near in enumerate(is_near)
         ]
-    rows = sorted(rows, key=lambda row: row[0])[: _PEAKS_PER_CONSTANT * (len(point) + 1)]
+    keys = np.array([row[0] for row in rows])
+    if plan.seed is not None:
+        keys *= np.random.default_rng(plan.seed).lognormal(0, _SHUFFLE, len(keys))
+    rows = [rows[at] for at in np.argsort(keys, kind="stable")[: _PEAKS_PER_CONSTANT * (len(point) + 1)]]
     _, every_gap, every_g, every_variance, hits, misses = zip(*rows, strict=True)
     starts, widths = (
         np.cumsum([0, *map(len, every_gap)]),
-        np.maximum(width * np.minimum(np.linspace(2, 0, len(rows)), 1), 8).astype(np.int64),
+        np.maximum(plan.width * np.minimum(np.linspace(2, 0, len(rows)), 1), 8).astype(np.int64),
     )
     scores, means, variances = _search(
         np.concatenate(every_gap),
@@ -143,4 +174,5 @@ def search(
     is_rival = ((means[order] - means[order[0]]) ** 2 > 9 * variances).any(axis=1) & (
         scores[order] > scores.max() - _RIVAL
     )
-    return np.clip(problem.means + means[[order[0], *order[is_rival][:1]]] * problem.deviations, *problem.bounds)
+    found = centre + means[[order[0], *order[is_rival][:1]]] @ axes.T
+    return np.clip(problem.means + found * problem.deviations, *problem.bounds)

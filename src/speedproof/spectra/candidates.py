@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from speedproof.spectra.goodness import MATCH, Goodness, judged, sums_of
 from speedproof.spectra.lines import Levels, Lines
 from speedproof.spectra.problem import Problem, Spectrum
 from speedproof.spectra.state import State
 
-_MATCH = 4.0  # σ
-_EQUALLY_GOOD = 2.0  # In the loss: odds of 7 to 1.
-_LOOSE, _TIED = 0.3, 0.9  # An error as a part of the prior's, and a correlation.
+_EQUALLY_GOOD, _NEARLY_AS_GOOD = 2.0, 5.0  # In the loss: odds of 7, and of 150, to 1.
+_LOOSE, _UNFIXED = 0.3, 0.7  # An error as a part of the prior's.
+_TIED = 0.9  # A correlation.
+_CURE = "Check the priors, the fixed constants and sigma; add peaks, best at zero field; or raise top_k."
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ class Assignment:
 
     @property
     def is_matched(self) -> bool:
-        return abs(self.residual) <= _MATCH * self.sigma
+        return abs(self.residual) <= MATCH * self.sigma
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,8 +50,16 @@ class Candidate:
     state: State
     observed: tuple[Spectrum, ...]
     lines: list[Lines]
-    failed: bool
+    goodness: Goodness
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def failed(self) -> bool:
+        return self.goodness.failure is not None
+
+    @property
+    def doubtful(self) -> bool:
+        return self.goodness.doubt is not None
 
     @property
     def unmatched(self) -> int:
@@ -58,7 +68,8 @@ class Candidate:
     def __repr__(self) -> str:
         matched = f"{len(self.assignments) - self.unmatched} of {len(self.assignments)} peaks matched"
         rows = [f"  {name:<8} {with_error(value, self.errors[name])}" for name, value in self.constants.items()]
-        return "\n".join([f"{'FAILED: ' * self.failed}loss {self.loss:.2f}, {matched}", *rows, *self.notes])
+        verdict = "FAILED: " * self.failed + "DOUBTFUL: " * self.doubtful
+        return "\n".join([f"{verdict}loss {self.loss:.2f}, {matched}", *rows, *self.notes])
 
 
 def with_error(value: float, error: float) -> str:
@@ -90,18 +101,6 @@ def _assignments(number: int, spectrum: Spectrum, lines: Lines, shares: np.ndarr
     ]
 
 
-def _failure(assignments: Sequence[Assignment], spurious: float) -> str | None:
-    """More unmatched peaks than the spurious ones explain, or residuals that the uncertainties don't."""
-    count, z = len(assignments), np.array([one.residual / one.sigma for one in assignments if one.is_matched])
-    if count - len(z) > min(
-        spurious * count + 3 * math.sqrt(spurious * (1 - spurious) * count), (1 + spurious) / 2 * count - 0.1
-    ):
-        return f"{count - len(z)} of {count} peaks match no line"
-    if (size := math.sqrt(np.mean(z**2))) > 1.1 + 3 / math.sqrt(2 * len(z)):
-        return f"the residuals are {size:.1f} times the peaks' sigma"
-    return None
-
-
 def _doubts(problem: Problem, point: np.ndarray, covariance: np.ndarray) -> list[str]:
     errors, names = np.sqrt(covariance.diagonal()), np.array(problem.names)
     is_loose, notes = errors > _LOOSE * problem.deviations, []
@@ -109,19 +108,19 @@ def _doubts(problem: Problem, point: np.ndarray, covariance: np.ndarray) -> list
     for group in dict.fromkeys(tuple(names[row].tolist()) for row in are_tied[is_loose]):
         if len(group) > 1:
             notes.append(f"The data fix only a combination of {' and '.join(group)}: they aren't fixed apart.")
-        else:
+        elif (errors > _UNFIXED * problem.deviations)[problem.names.index(group[0])]:
             notes.append(f"The data don't fix {group[0]}: its error is much like its prior's.")
     notes += [
         f"{name} is at a bound, so its error is only a guide." for name in names[(point == problem.bounds).any(axis=0)]
     ]
-    far = np.abs(point - problem.means) > _MATCH * problem.deviations
-    return notes + [f"{name} is over {_MATCH:g} deviations from its prior's mean." for name in names[far]]
+    far = np.abs(point - problem.means) > MATCH * problem.deviations
+    return notes + [f"{name} is over {MATCH:g} deviations from its prior's mean." for name in names[far]]
 
 
 def candidate_of(problem: Problem, point: np.ndarray, fields: Sequence[tuple[Levels, np.ndarray]]) -> Candidate:
     """Errors come from the loss's Hessian, with the lines taken as linear in the constants."""
     loss, plain = float(problem.prior_loss(point)), np.eye(len(point))
-    doubt, assignments, listed = np.zeros_like(plain), [], []
+    doubt, assignments, listed, sums = np.zeros_like(plain), [], [], []
     for number, (spectrum, (levels, slopes)) in enumerate(zip(problem.spectra, fields, strict=True)):
         (low, high), margin, sigma = spectrum.window, np.ptp(spectrum.window) / 10, spectrum.sigma[:, None]
         lines = problem.rules.lines(
@@ -143,18 +142,23 @@ def candidate_of(problem: Problem, point: np.ndarray, fields: Sequence[tuple[Lev
         doubt += g.T * (shares * (z / sigma) ** 2).sum(axis=0) @ g - pulls.T @ pulls  # Of which line a peak is.
         assignments += _assignments(number, spectrum, lines, shares)
         listed.append(lines)
+        spread = math.sqrt((g**2).sum() / max(len(g), 1))
+        sums.append(sums_of(spectrum, lines.frequencies, spread, problem.spurious))
     hessian = plain - doubt if np.linalg.eigvalsh(plain - doubt)[0] > 0.5 else plain
     covariance = np.linalg.inv(hessian) * np.outer(problem.deviations, problem.deviations)
     constants, errors = (
         dict(zip(problem.names, one.tolist(), strict=True)) for one in (point, np.sqrt(covariance.diagonal()))
     )
-    failure = _failure(assignments, problem.spurious)
+    residuals, freedom = np.array([one.residual / one.sigma for one in assignments]), np.linalg.slogdet(hessian)[1] / 2
+    goodness = judged(residuals, sums, freedom, float(problem.prior_loss(point)), problem.spurious)
     notes = _doubts(problem, point, covariance)
-    if failure:
-        notes = [f"The fit failed: {failure}. Check the priors, the fixed constants and sigma, or take more samples."]
+    if goodness.failure:
+        notes = [f"The fit failed: {goodness.failure}. {_CURE}"]
+    elif goodness.doubt:
+        notes.insert(0, f"The fit is doubtful: {goodness.doubt}. {_CURE}")
     state = problem.state.with_constants(constants)
     return Candidate(
-        constants, errors, float(loss), covariance, assignments, state, problem.spectra, listed, bool(failure), notes
+        constants, errors, float(loss), covariance, assignments, state, problem.spectra, listed, goodness, notes
     )
 
 
@@ -169,10 +173,14 @@ def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
     for one in sorted(candidates, key=lambda one: one.loss):
         if all(max(_distances(one, other).values()) > 1 for other in kept):
             kept.append(one)
-    for rank, other in enumerate(kept[1:], 2):
-        if other.loss - kept[0].loss < _EQUALLY_GOOD and not kept[0].failed:
-            name, _ = max(_distances(other, kept[0]).items(), key=lambda item: item[1])
-            value = with_error(other.constants[name], other.errors[name])
+    is_warned = False
+    for rank, other in enumerate([] if kept[0].failed else kept[1:], 2):
+        name, distance = max(_distances(other, kept[0]).items(), key=lambda item: item[1])
+        behind, value = other.loss - kept[0].loss, with_error(other.constants[name], other.errors[name])
+        if behind < _EQUALLY_GOOD:
             kept[0].notes.append(f"Candidate {rank} fits about equally well, with {name} = {value}.")
             other.notes.append("It fits about as well as the best candidate.")
+        elif behind < _NEARLY_AS_GOOD and distance > MATCH and not is_warned:
+            kept[0].notes.append(f"Candidate {rank} isn't ruled out, with {name} = {value}.")
+        is_warned |= distance > MATCH
     return kept

@@ -27,11 +27,18 @@ class Hamiltonian:
     """Sparse real symmetric operators. Those of `stark` are multiplied by E, and those of `zeeman` by B."""
 
     def __init__(
-        self, terms: Mapping[str, Any], stark: Mapping[str, Any], zeeman: Mapping[str, Any], M: np.ndarray, *labels: Any
+        self,
+        terms: Mapping[str, Any],
+        stark: Mapping[str, Any],
+        zeeman: Mapping[str, Any],
+        M: np.ndarray,
+        *labels: Any,
+        unlabelled: frozenset[str] = frozenset(),
     ) -> None:
         from scipy.sparse import csgraph
 
         self.names, self.size = (*terms, *stark, *zeeman), len(M)
+        self.unlabelled = unlabelled
         self._field = np.repeat([0, 1, 2], [len(terms), len(stark), len(zeeman)])
         self.operators = [
             ((one + one.T) / 2).tocsr() for one in (*terms.values(), *stark.values(), *zeeman.values(), *labels)
@@ -65,6 +72,15 @@ class Hamiltonian:
         return groups
 
     @functools.cached_property
+    def _every_N(self) -> np.ndarray:
+        squares = np.concatenate([np.linalg.eigvalsh(group.operators[-LABELS]).ravel() for group in self.groups])
+        return np.rint(np.sqrt(np.maximum(squares, 0) + 0.25) - 0.5)
+
+    @property
     def lowest_N(self) -> int:
-        least = min(np.linalg.eigvalsh(group.operators[-LABELS]).min() for group in self.groups)
-        return round(float(np.sqrt(max(least, 0) + 0.25)) - 0.5)
+        return int(self._every_N.min())
+
+    @property
+    def lowest_count(self) -> int:
+        """How many levels have the lowest N, while no field mixes it with others."""
+        return int((self._every_N == self.lowest_N).sum())

@@ -24,6 +24,10 @@ from speedproof.spectra.state import State, by_constant
 
 FORMAT_VERSION = 1
 _FILES = ("constants.csv", "assignments.csv", "fit.png", "fit.json")
+_OWN_STARTS = {
+    ".csv": rb"rank,loss,constant,|spectrum_id,Ez_V_per_cm,Bz_G,nu_obs_MHz,sigma_MHz,model_MHz,",
+    ".json": rb'\{\s*"format_version": \d+,\s*"state": \{',
+}
 _LABELS = ("N", "F", "M", "parity")
 
 
@@ -120,6 +124,16 @@ def _assignments(best: Candidate) -> str:
     return _table([*header, *(f"{side}_{name}" for side in ("lower", "upper") for name in _LABELS)], rows)
 
 
+def _is_own(target: Path) -> bool:
+    """Whether an earlier fit wrote it. A picture goes with the record beside it."""
+    known = target.with_suffix(".json") if target.suffix == ".png" else target
+    try:
+        with known.open("rb") as file:
+            return re.match(_OWN_STARTS[known.suffix], file.read(200)) is not None
+    except OSError:
+        return False
+
+
 def fit_file(
     source: str, peaks: Path, outdir: Path, flags: Mapping[str, Any], priors: Sequence[str], backend: str
 ) -> list[Candidate]:
@@ -129,6 +143,8 @@ def fit_file(
     for target in filter(Path.exists, targets):
         if not target.is_file() or any(path.exists() and target.samefile(path) for path in (Path(source), peaks)):
             raise InputError(f"{target}: is an input or a folder, and would be overwritten; name another --outdir.")
+        if not _is_own(target):
+            raise InputError(f"{target}: is not from an earlier fit; move it, or name another --outdir.")
     task = task_of(source, peaks, flags, _flag_priors(priors))
     model = Evaluator(task.problem, backend, task.n_samples)
     found = search.search(task.problem, task.n_samples, task.top_k, task.seed, model)
@@ -137,10 +153,7 @@ def fit_file(
         for rank, one in enumerate(found, 1)
         for name, value in one.constants.items()
     ]
-    plot_candidate(found[0], targets[2])
-    write_text(targets[0], _table(("rank", "loss", "constant", "value", "error"), rows))
-    write_text(targets[1], _assignments(found[0]))
-    kept = ("constants", "errors", "loss", "failed", "unmatched", "notes")
+    kept = ("constants", "errors", "loss", "failed", "doubtful", "unmatched", "notes")
     record = {
         "format_version": FORMAT_VERSION,
         "state": {"name": task.problem.state.name, "constants": dict(task.problem.state.constants)},
@@ -155,4 +168,7 @@ def fit_file(
         ],
     }
     write_json(targets[3], record)
+    write_text(targets[0], _table(("rank", "loss", "constant", "value", "error"), rows))
+    write_text(targets[1], _assignments(found[0]))
+    plot_candidate(found[0], targets[2])
     return found

@@ -1,12 +1,13 @@
 """Labelled levels, and the two-photon lines between them."""
 
-from dataclasses import dataclass, fields
+import warnings
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from speedproof.arguments import choice, finite, real_array
-from speedproof.errors import InputError, whole
+from speedproof.errors import InputError, SpeedproofWarning, whole
 
 POLARIZATIONS = {"both": (0, 1, 2), "parallel": (0, 2), "perpendicular": (1,)}
 NO_PARITY = 1e-9
@@ -89,6 +90,34 @@ class Rules:
             steps,
             (first, last, other_first, other_last),
         )
+
+    def without(self, labels: frozenset[str]) -> "Rules":
+        """A label that the state lacks restricts nothing. Every level then has M = 0, N = 0 or parity +1."""
+        return replace(
+            self,
+            N=(0,) if "N" in labels else self.N,
+            parity=1 if "parity" in labels else self.parity,
+            steps=(0,) if "M" in labels else self.steps,
+        )
+
+    def following(self, levels: Levels, count: int) -> "Rules":
+        """For the `count` levels of the lowest N, also where a strong electric field has changed their label."""
+        (lowest,), energies = self.N, levels.energies
+        if (kept := np.count_nonzero(np.equal(levels.N, lowest))) >= count or count == len(levels):
+            return self
+        if energies[count] - energies[count - 1] > energies[count - 1] - energies[0]:  # They still stand apart.
+            first, last, other_first, other_last = self.ranges
+            ranges = first, min(last, count - 1), other_first, min(other_last, count - 1)
+            return replace(
+                self, N=tuple(range(lowest, min(int(levels.N[:count].max()) + 1, _MOST_N) + 1)), ranges=ranges
+            )
+        warnings.warn(
+            f"The field mixes N so strongly that only {kept} of the {count} levels of N = {lowest} keep that label, "
+            "and the others make no line. Choose the levels with the options N and levels.",
+            SpeedproofWarning,
+            stacklevel=4,
+        )
+        return self
 
     def packed(self) -> np.ndarray:
         """For the kernels, with sets as bits."""

@@ -1,125 +1,150 @@
 """Peak lists as a lab saves them from a spreadsheet, with each unit in its column's heading."""
 
+import logging
 import os
-import re
-import unicodedata
+import warnings
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from speedproof.errors import InputError, unknown
-from speedproof.files.numbers import Numbers, read_numbers
-from speedproof.spectra.problem import Spectrum, range_of
+from speedproof.errors import InputError, SpeedproofWarning, unknown
+from speedproof.files.numbers import to_number
+from speedproof.spectra.headings import UNITS, Heading, parsed, stated_fields
+from speedproof.spectra.lines import window_of
+from speedproof.spectra.problem import Spectrum, in_window, range_of
+from speedproof.spectra.sheet import Sheet, read_sheet
 
-_FREQUENCY = {"Hz": 1e-6, "kHz": 1e-3, "MHz": 1.0, "GHz": 1e3, "THz": 1e6, "cm-1": 29979.2458}
-_UNITS = {
-    "frequency": _FREQUENCY,
-    "sigma": _FREQUENCY,
-    "E": {"V/cm": 1.0, "kV/cm": 1e3, "V/m": 0.01, "kV/m": 10.0, "V/mm": 10.0, "mV/cm": 1e-3},
-    "B": {"G": 1.0, "mG": 1e-3, "kG": 1e3, "T": 1e4, "mT": 10.0, "uT": 0.01},
-}
-_SPELLINGS = {"gauss": "g", "tesla": "t", "1/cm": "cm-1", "/cm": "cm-1", "vcm-1": "v/cm", "vcm": "v/cm", "μt": "ut"}
-_PEAK = r"(obs(erved)?|measured|peak|line|transition|cent(er|re))"
-_NU = r"(nu|ν|f|freq(uency)?|position)"
-_ROLES = {
-    "id": r"(spectrum|scan|run)(id|no|number|name)?",
-    "E": r"(e|electric)(field)?z?(field)?",
-    "B": r"(b|magnetic)(field)?z?(field)?",
-    "sigma": rf"{_NU}?(sigma|σ|unc(ertainty)?|err(or)?|std(dev)?|sd){_NU}?(obs)?|d{_NU}",
-    "frequency": rf"{_PEAK}*{_NU}{_PEAK}*|{_PEAK}+s?",
-}
+log = logging.getLogger("speedproof.spectra")
+_EXAMPLES = {"frequency": "Frequency (MHz)", "sigma": "Error (MHz)", "E": "E (V/cm)", "B": "B (G)"}
 
 
-def _plain(unit: str) -> str:
-    unit = re.sub(r"[\s_^·]", "", unit.lower().replace("−", "-")).replace("per", "/")
-    return _SPELLINGS.get(unit, unit)
+def _columns(sheet: Sheet, meanings: list[Heading]) -> dict[str, int]:
+    """Of the columns that claim a role, those with a plain name and a unit win: "Peak" may only count the rows."""
+    columns = {}
+    for role in ("id", *UNITS):
+        ranks = {
+            at: (one.is_exact and bool(one.unit), bool(one.factor), one.is_exact)
+            for at, one in enumerate(meanings)
+            if one.role == role and not one.is_across
+        }
+        best = [at for at, rank in ranks.items() if rank == max(ranks.values())]
+        if len(best) > 1:
+            first, second = (sheet.headings[at] for at in best[:2])
+            raise InputError(f"{sheet.path}: both {first!r} and {second!r} could be the {role}; rename one.")
+        if best:
+            columns[role] = best[0]
+    if "frequency" not in columns:
+        raise InputError(f"{sheet.path}: has no column of frequencies among {sheet.headings[:12]}.")
+    return columns
 
 
-def _parsed(heading: str) -> tuple[str | None, str]:
-    """What a column holds, and its unit as written."""
-    heading = unicodedata.normalize("NFKC", heading).strip()
-    splits = [
-        (heading, ""),
-        *(
-            (heading[: cut.start()], heading[cut.end() :])
-            for cut in re.finditer(r"\s*[(\[/,]\s*|\sin\s|[\s_]", heading)
-        ),
-    ]
-    found = [
-        (len(name), role, unit.strip(" ()[]"))
-        for name, unit in splits
-        for role, pattern in _ROLES.items()
-        if len(name) < 40 and re.fullmatch(pattern, re.sub(r"[\W_]", "", name).lower())
-    ]
-    if found:
-        return max(found, key=lambda one: one[0])[1:]
-    by_unit = (
-        (role, unit) for _, unit in splits for role in "EB" if _plain(unit.strip(" ()[]")) in map(_plain, _UNITS[role])
-    )
-    role, unit = next(by_unit, (None, ""))
-    return role, unit.strip(" ()[]")
+def _factor(place: str, heading: Heading) -> float:
+    if heading.is_across:
+        raise InputError(f"{place} is a field across z, but the model has only parallel fields; give E or B along z.")
+    if heading.factor:
+        return heading.factor
+    if heading.role not in UNITS:
+        cause = f"has the unknown unit {heading.unit!r}" if heading.unit else "has no unit"
+        raise InputError(f"{place} looks like a field, but {cause}; write 'E (V/cm)' or 'B (G)', or rename it.")
+    if heading.unit:
+        raise InputError(f"{place}: {unknown('unit', heading.unit, UNITS[heading.role])}")
+    raise InputError(f"{place} has no unit; write one as in {_EXAMPLES[heading.role]!r}.")
 
 
-def _columns(path: Path, table: Numbers) -> dict[str, tuple[int, str]]:
-    claims: dict[str, list[tuple[int, str]]] = {}
-    for at, (role, unit) in enumerate(map(_parsed, table.headings)):
-        if role:
-            claims.setdefault(role, []).append((at, unit))
-    for role, own in claims.items():
-        # A column such as "Peak no." or "nu_calc_MHz" only looks like one.
-        with_unit = [one for one in own if _plain(one[1]) in map(_plain, _UNITS.get(role, ()))]
-        if len(own := with_unit or own) > 1:
-            raise InputError(
-                f"{path}: both {table.headings[own[0][0]]!r} and {table.headings[own[1][0]]!r} "
-                f"could be the {role}; rename one."
-            )
-        claims[role] = own
-    if "frequency" not in claims:
+def _values(sheet: Sheet, column: int, heading: Heading) -> tuple[np.ndarray, np.ndarray]:
+    values, errors = sheet.numbers(column)
+    is_blank = not heading.unit and not values.any()
+    factor = 1 if is_blank else _factor(f"{sheet.path}: the column {sheet.headings[column]!r}", heading)
+    if (
+        heading.role in ("sigma", "frequency")
+        and (is_bad := values <= 0 if heading.role == "sigma" else values < 0).any()
+    ):
         raise InputError(
-            f"{path}: has no column of frequencies among {table.headings[:12]}; "
-            "head it such as 'nu_obs_MHz' or 'Frequency (MHz)'."
+            f"{sheet.path}, line {sheet.rows[is_bad.argmax()][0]}: "
+            f"the {heading.role} is {values[is_bad][0]:g}; it must be above 0."
         )
-    return {role: own[0] for role, own in claims.items()}
+    return values * factor, errors * factor
 
 
-def _values(path: Path, table: Numbers, role: str, column: int, unit: str) -> np.ndarray:
-    values, heading = table.take([column])[:, 0], table.headings[column]
-    factors = {_plain(name): factor for name, factor in _UNITS[role].items()}
-    if not unit and values.any():
-        usual = next(name for name, factor in _UNITS[role].items() if factor == 1)
-        raise InputError(f"{path}: the column {heading!r} has no unit; head it such as '{heading} ({usual})'.")
-    if unit and (_plain(unit) not in factors or unit in ("mHz", "MG", "MT", "MV/cm")):
-        raise InputError(f"{path}: the column {heading!r}: {unknown('unit', unit, _UNITS[role])}")
-    if role in ("sigma", "frequency") and (is_bad := values <= 0 if role == "sigma" else values < 0).any():
-        raise InputError(
-            f"{path}, line {table.lines[is_bad.argmax()]}: the {role} is {values[is_bad][0]:g}; it must be above 0."
-        )
-    return values * factors.get(_plain(unit), 1)
+def _titled(sheet: Sheet, role: str) -> np.ndarray | None:
+    """A field that has no column, from the last title above each row that states it."""
+    starts, values = list[int](), list[float]()
+    rows = np.array([line for line, _ in sheet.rows])
+    for line, title in sheet.titles:
+        for heading, value, words in stated_fields(title):
+            if heading.role not in (role, "field") or (heading.is_across and not value):
+                continue
+            place, start = f"{sheet.path}, line {line}: {words!r}", int(np.searchsorted(rows, line))
+            value *= _factor(place, heading) if value else 1
+            if starts and starts[-1] == start and values[-1] != value:
+                raise InputError(f"{place} is a second value of {role} for the same peaks; give {role} a column.")
+            if (not starts and start) or start == len(rows):
+                raise InputError(
+                    f"{place} must stand above its peaks, and all peaks need one; or give {role} a column."
+                )
+            starts, values = [*starts, start], [*values, value]
+    return np.repeat(values, np.diff([*starts, len(rows)])) if starts else None
+
+
+def _name_unused(sheet: Sheet, meanings: list[Heading], used: list[int], missing: set[str]) -> None:
+    """A column that may be a field is refused while that field would count as zero."""
+    unused = [at for at in range(len(meanings)) if at not in used and sheet.headings[at]]
+    for at in unused:
+        if meanings[at].role in {*missing, "field"} and missing and any(map(to_number, sheet.texts(at))):
+            _factor(f"{sheet.path}: the column {sheet.headings[at]!r}", meanings[at])
+    if names := [repr(sheet.headings[at]) for at in unused] + [
+        f"column {at + 1}" for at, name in enumerate(sheet.headings) if not name and any(sheet.texts(at))
+    ]:
+        zero = f" {' and '.join(sorted(missing, reverse=True))} taken as zero." if missing else ""
+        log.warning("%s: not used: %s.%s", sheet.path, ", ".join(names), zero)
+
+
+def _sigmas(sheet: Sheet, column: np.ndarray | None, written: np.ndarray, sigma: float | None) -> ArrayLike:
+    if column is None and not np.isnan(written).any():
+        column = written
+    if column is not None:
+        if sigma is not None:
+            message = f"{sheet.path}: has its own uncertainties, so the given sigma of {sigma} MHz is not used."
+            warnings.warn(message, SpeedproofWarning, stacklevel=3)
+        return column
+    if sigma is None:
+        cause = "has no column of uncertainties, such as 'sigma_MHz'; add one, or give sigma for all peaks"
+        if np.isnan(written).all():
+            raise InputError(f"{sheet.path}: {cause}.")
+        line = sheet.rows[np.isnan(written).argmax()][0]
+        raise InputError(f"{sheet.path}, line {line}: has no uncertainty, as other rows do; add it, or give sigma.")
+    return sigma if np.isnan(written).all() else np.where(np.isnan(written), sigma, written)
 
 
 def read_peaks(
     path: str | os.PathLike[str], *, sigma: float | None = None, window: ArrayLike | None = None
 ) -> list[Spectrum]:
-    """One spectrum for each id and pair of fields. Without its column a field is zero, and `sigma` is in MHz."""
+    """One spectrum for each id and pair of fields. A field that no column or title gives is zero.
+
+    `sigma`, in MHz, is for peaks without an uncertainty. Peaks outside `window` are left out, with a warning.
+    """
     path = Path(path)
     if path.suffix.lower() in (".xls", ".xlsx", ".ods"):
         raise InputError(f"{path}: save the sheet as CSV.")
-    table = read_numbers(path, lambda cell: _parsed(cell)[0] is not None)
-    columns = _columns(path, table)
-    ids = table.texts(columns.pop("id")[0]) if "id" in columns else [""] * len(table.lines)
-    found = {role: _values(path, table, role, *column) for role, column in columns.items()}
-    if "sigma" not in found and sigma is None:
-        raise InputError(
-            f"{path}: has no column of uncertainties, such as 'sigma_MHz'; add one, or give sigma for all peaks."
-        )
-    peaks, zeros = found["frequency"], np.zeros(len(ids))
-    groups: dict[tuple[str, float, float], list[int]] = {}
-    for at, key in enumerate(zip(ids, found.get("E", zeros).tolist(), found.get("B", zeros).tolist(), strict=True)):
-        groups.setdefault(key, []).append(at)
+    sheet = read_sheet(path)
+    meanings = list(map(parsed, sheet.headings))
+    columns = _columns(sheet, meanings)
+    used = list(columns.values())
+    ids = sheet.texts(columns.pop("id")) if "id" in columns else [""] * len(sheet.rows)
+    read = {role: _values(sheet, at, meanings[at]) for role, at in columns.items()}
+    sheet.check_marks(list(columns.values()))
+    found = {role: values for role, (values, _) in read.items()}
+    found |= {role: one for role in "EB" if role not in found and (one := _titled(sheet, role)) is not None}
+    _name_unused(sheet, meanings, used, {"E", "B"} - found.keys())
+    (peaks, written), zeros = read["frequency"], np.zeros(len(ids))
+    given = _sigmas(sheet, found.get("sigma"), written, sigma)
+    keys = list(zip(ids, found.get("E", zeros).tolist(), found.get("B", zeros).tolist(), strict=True))
     try:
-        sigmas = Spectrum(0, 0, peaks, found.get("sigma", sigma)).sigma  # type: ignore[arg-type]
-        window = range_of(peaks, sigmas) if window is None else window
-        return [Spectrum(E, B, peaks[rows], sigmas[rows], window, name) for (name, E, B), rows in groups.items()]
+        sigmas, groups = Spectrum(0, 0, peaks, given).sigma, dict[tuple[str, float, float], list[int]]()
+        ends = range_of(peaks, sigmas) if window is None else window_of(window)
+        for at in np.flatnonzero(in_window(peaks, sigmas, ends, f"{path}: ")).tolist():
+            groups.setdefault(keys[at], []).append(at)
+        return [Spectrum(E, B, peaks[rows], sigmas[rows], ends, name) for (name, E, B), rows in groups.items()]
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

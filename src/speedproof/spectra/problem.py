@@ -1,5 +1,6 @@
 """What a fit is asked: spectra, priors and bounds, checked."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,20 +9,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from speedproof.arguments import finite, first_fault, number, real_array
-from speedproof.errors import InputError
+from speedproof.errors import InputError, SpeedproofWarning
 from speedproof.spectra.lines import Rules, window_of
 from speedproof.spectra.state import MAX_NUMBER, State, by_constant
 
 MAX_SPECTRA, MAX_PEAKS, MAX_FREE = 1000, 100_000, 32
 REACH = 9.0
 """So many σ from a peak, a line adds 3e-18 of its height, and is left out."""
+_SPILL = 4.0  # σ
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Spectrum:
     """Unassigned peaks in MHz, at E in V/cm and B in gauss. `sigma` is one for all, or one for each.
 
-    `window` is the range that was scanned, by default the peaks' own. It sets how likely a spurious peak is.
+    `window` is the range that was scanned, by default the peaks' own. It sets how likely a spurious peak is, and peaks
+    outside it are left out, with a warning.
     """
 
     E: float
@@ -50,14 +53,21 @@ class Spectrum:
             raise first_fault("peaks", peaks, peaks < 0, "give frequencies, not detunings")
         ends = range_of(peaks, sigma) if window is None else window_of(window)
         values = number("E", E, -MAX_NUMBER, MAX_NUMBER), number("B", B, -MAX_NUMBER, MAX_NUMBER)
-        vars(self).update(
-            E=values[0],
-            B=values[1],
-            peaks=peaks,
-            sigma=np.broadcast_to(sigma, peaks.shape),
-            window=ends,
-            name=str(name),
-        )
+        sigma = np.broadcast_to(sigma, peaks.shape)
+        kept = in_window(peaks, sigma, ends)
+        vars(self).update(E=values[0], B=values[1], peaks=peaks[kept], sigma=sigma[kept], window=ends, name=str(name))
+
+
+def in_window(peaks: np.ndarray, sigma: np.ndarray, window: tuple[float, float], source: str = "") -> np.ndarray:
+    """Noise may carry a peak a little past the window's end."""
+    kept = (window[0] - _SPILL * sigma <= peaks) & (peaks <= window[1] + _SPILL * sigma)
+    named = f"the window, {window[0]:g} to {window[1]:g} MHz"
+    if not kept.any():
+        raise InputError(f"{named}, holds no peak; the peaks lie from {peaks.min():g} to {peaks.max():g} MHz.")
+    if not kept.all():
+        message = f"{source}left out {(~kept).sum()} of {len(peaks)} peaks that lie outside {named}."
+        warnings.warn(message, SpeedproofWarning, stacklevel=3)
+    return kept
 
 
 def range_of(peaks: np.ndarray, sigma: np.ndarray) -> tuple[float, float]:
@@ -152,6 +162,8 @@ def problem_of(state: Any, observed: Any, priors: Any, bounds: Any, spurious: An
                 limits[side, names.index(name)] = number(f"a bound of {name}", end, -np.inf, np.inf)
         if not limits[0, names.index(name)] < limits[1, names.index(name)]:
             raise InputError(f"the bounds of {name} are {pair!r}; the low one must be below the high one.")
-    return Problem(
-        state, spectra, state.rules(**lines), number("spurious", spurious, 1e-9, 0.9), names, means, deviations, limits
-    )
+    part = number("spurious", spurious, 1e-9, 0.9)
+    centre = state.with_constants(dict(zip(names, means.tolist(), strict=True)))
+    strongest = max(spectra, key=lambda one: abs(one.E))
+    rules = centre.rules(centre.plain_levels(strongest.E, strongest.B), lines)
+    return Problem(state, spectra, rules, part, names, means, deviations, limits)

@@ -1,5 +1,6 @@
 """The fit: its loss, and the search for that loss's lowest minima. Every back end takes these same steps."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,6 +22,12 @@ _SLACKS = (0.02, 0.005)  # For each round of assignment: the second starts neare
 _BEAMS = 300, 60  # For the best start, and for the others.
 _BLURS = (2, 1, 0, 0, 0)  # For each step of refinement, in σ.
 _LAST_STEPS = 6
+_RETRIES = 12
+_RETRY_SAMPLES, _RETRY_SLACK = 200, 0.01
+_RETRY_BEAMS = 400, 2000  # What each retry adds, and the most.
+_OUTLINES = (1 / 2, 1 / 2, 1 / 4, 1 / 4, 1 / 8, 1 / 8)  # Blurs, as parts of the lines' spread.
+_REACHES = (1, 1 / 4, 1, 1 / 8)  # The same.
+_Pool = tuple[np.ndarray, ...]  # Points, their losses and their errors.
 
 
 def total_loss_MAP(
@@ -57,7 +64,7 @@ def total_loss_MAP(
     return float(losses[0]) if is_one else losses
 
 
-def _samples(problem: Problem, count: int, seed: int) -> np.ndarray:
+def _samples(problem: Problem, count: int, seed: int | np.random.Generator) -> np.ndarray:
     """From the priors, within the bounds. The first is their mean."""
     from scipy import special
 
@@ -85,7 +92,8 @@ def _refined(
     return points, loss, sd * np.sqrt(np.linalg.inv(curvature).diagonal(axis1=1, axis2=2))
 
 
-def _assigned(problem: Problem, model: Evaluator, points: np.ndarray, slack: float) -> np.ndarray:
+def _assigned(problem: Problem, model: Evaluator, points: np.ndarray, plans: Sequence[tuple[Any, ...]]) -> np.ndarray:
+    """`plans` has the fields of a `beam.Plan` for each point."""
     from speedproof.spectra import beam
 
     with stage("Solve"):
@@ -93,7 +101,7 @@ def _assigned(problem: Problem, model: Evaluator, points: np.ndarray, slack: flo
 
     def work(start: int, stop: int) -> None:
         for at in range(start, stop):
-            found[at] = beam.search(problem, points[at], levels[at], slack, _BEAMS[at > 0])
+            found[at] = beam.search(problem, points[at], levels[at], beam.Plan(*plans[at]))
 
     with stage("Assign"):
         run_ranges(work, len(points), 3e-3 * len(points))
@@ -124,25 +132,65 @@ def _spread(problem: Problem, model: Evaluator) -> float:
     return float(np.median(spreads[1:]))
 
 
+def _grown(problem: Problem, model: Evaluator, pool: _Pool, points: np.ndarray) -> _Pool:
+    with stage("Refine"):
+        return tuple(map(np.concatenate, zip(pool, _refined(problem, model, points, _BLURS), strict=True)))
+
+
+def _finished(problem: Problem, model: Evaluator, pool: _Pool, top_k: int) -> list[Candidate]:
+    with stage("Refine"):
+        points = pool[0][_best(pool[0], pool[1], pool[2], top_k)]
+        points, losses, errors = _refined(problem, model, points, [0] * _LAST_STEPS)
+        points = points[_best(points, losses, errors, top_k)]
+    with stage("Report"):
+        points = _refined(problem, model, points, [0], is_exact=True)[0]
+        return ranked(list(map(candidate_of, [problem] * len(points), points, model.levels(points, is_exact=True))))
+
+
+def _outlined(problem: Problem, model: Evaluator, samples: np.ndarray, spread: float, count: int) -> np.ndarray:
+    """The best samples, moved to where the blurred lines follow the peaks' outline."""
+    with stage("Sample"):
+        losses = model.losses(samples, spread / 4)[0] + problem.prior_loss(samples)
+        blurs = np.array(_OUTLINES) * spread / np.median(problem.peaks()[:, 1])
+        points, losses, _ = _refined(problem, model, samples[np.argsort(losses)[: 2 * count]], blurs.tolist())
+        return points[np.argsort(losses)[:count]]
+
+
+def _retried(
+    problem: Problem, model: Evaluator, pool: _Pool, spread: float, n_samples: int, top_k: int, seed: int
+) -> _Pool:
+    """Ever wider beams, near the best points so far and near fresh ones, until a fit is clearly right."""
+    rng, fresh, best = np.random.default_rng([seed, 1]), max(min(top_k, 3), top_k // 4), pool[1].min()
+    for retry in range(1, _RETRIES + 1):
+        samples = _samples(problem, min(n_samples, _RETRY_SAMPLES) + 1, rng)[1:]
+        leaders = pool[0][_best(pool[0], pool[1], pool[2], min(top_k, 2))]
+        points = np.concatenate([leaders, _outlined(problem, model, samples, spread, fresh)])
+        width, reaches = min(retry * _RETRY_BEAMS[0], _RETRY_BEAMS[1]), np.resize(_REACHES, retry + len(points))
+        plans = [(width, _RETRY_SLACK, reach * spread or math.inf, rng.integers(2**32)) for reach in reaches[retry:]]
+        pool = _grown(problem, model, pool, _assigned(problem, model, points, plans))
+        if pool[1].min() < best - 1:
+            best = pool[1].min()
+            if _finished(problem, model, pool, 1)[0].goodness.is_clear:
+                break
+    return pool
+
+
 def search(problem: Problem, n_samples: int, top_k: int, seed: int, model: Evaluator) -> list[Candidate]:
     with progress("Searching", None) as model.advance:
         with stage("Sample"):
-            points = _samples(problem, n_samples, seed)
-            losses = model.losses(points, _spread(problem, model) / 4)[0] + problem.prior_loss(points)
+            points, spread = _samples(problem, n_samples, seed), _spread(problem, model)
+            losses = model.losses(points, spread / 4)[0] + problem.prior_loss(points)
             # The priors' mean always stays: no point is nearer to all that they allow.
             points = points[[0, *1 + np.argsort(losses[1:], kind="stable")[: top_k - 1]]]
-        pool = [points[:0], losses[:0], points[:0]]
+        pool: _Pool = points[:0], losses[:0], points[:0]
         for slack in _SLACKS:
-            points = _assigned(problem, model, points, slack)
-            with stage("Refine"):
-                pool = list(map(np.concatenate, zip(pool, _refined(problem, model, points, _BLURS), strict=True)))
+            plans = [(_BEAMS[at > 0], slack) for at in range(len(points))]
+            pool = _grown(problem, model, pool, _assigned(problem, model, points, plans))
             points = pool[0][_best(pool[0], pool[1], pool[2], top_k)]
-        with stage("Refine"):
-            points, losses, errors = _refined(problem, model, points, [0] * _LAST_STEPS)
-            points = points[_best(points, losses, errors, top_k)]
-        with stage("Report"):
-            points = _refined(problem, model, points, [0], is_exact=True)[0]
-            return ranked(list(map(candidate_of, [problem] * len(points), points, model.levels(points, is_exact=True))))
+        found = _finished(problem, model, pool, top_k)
+        if found[0].goodness.is_clear:
+            return found
+        return _finished(problem, model, _retried(problem, model, pool, spread, n_samples, top_k, seed), top_k)
 
 
 def search_candidates_MAP(
@@ -165,6 +213,6 @@ def search_candidates_MAP(
     problem = problem_of(state, observed, priors, bounds, spurious, lines)
     sizes = whole("n_samples", n_samples, 1, MAX_SAMPLES), whole("top_k", top_k, 1, MAX_TOP), whole("seed", seed, 0)
     found = search(problem, *sizes, Evaluator(problem, backend, sizes[0]))
-    if found[0].failed:
+    if found[0].failed or found[0].doubtful:
         warnings.warn(found[0].notes[0], SpeedproofWarning, stacklevel=2)
     return found

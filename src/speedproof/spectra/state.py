@@ -87,7 +87,10 @@ class State:
             raise InputError(f"M must hold a whole or half number for each of the {size[0]} basis states.")
         if F2 is not None and M is None:
             raise InputError("F2 needs M, which says whether F is a whole or a half number.")
-        hamiltonian = Hamiltonian(terms[0], terms[1], terms[2], np.rint(2 * projections) / 2, *labels)
+        unlabelled = frozenset(name for name, one in (("M", M), ("N", N2), ("parity", parity)) if one is None)
+        hamiltonian = Hamiltonian(
+            terms[0], terms[1], terms[2], np.rint(2 * projections) / 2, *labels, unlabelled=unlabelled
+        )
         for name, one in zip((*names, "N2", "F2", "parity"), hamiltonian.operators, strict=True):
             if np.ptp(hamiltonian.M[np.array(one.nonzero())], axis=0).any():
                 raise InputError(f"the operator {name!r} mixes states of different M; leave M out.")
@@ -107,10 +110,23 @@ class State:
     def __repr__(self) -> str:
         return f"<State {self.name}: {self.hamiltonian.size} levels>"
 
-    def rules(self, **options: Any) -> Rules:
+    def rules(self, levels: Levels, options: Mapping[str, Any]) -> Rules:
+        """`levels` are those in the strongest electric field that the rules must serve."""
         for key in options.keys() - {"parity", "polarization", "N", "levels"}:
             raise InputError(unknown("option of the lines", key, ("parity", "polarization", "N", "levels")))
-        return Rules.of(self.hamiltonian.lowest_N, self.hamiltonian.size, **options)
+        own = self.hamiltonian
+        rules = Rules.of(own.lowest_N, own.size, **options).without(own.unlabelled)
+        return rules.following(levels, own.lowest_count) if options.get("N") is None else rules
+
+    def plain_levels(self, E: float, B: float) -> Levels:
+        """For a check of input: only energies and N, on no back end and in no counter."""
+        own = self.hamiltonian
+        coefficients = own.coefficients(self.values, _fields(E, B))
+        energies, labels = np.empty(own.size), np.zeros((own.size, LABELS))
+        for group in own.groups:
+            energies[group.levels], vectors = np.linalg.eigh(_blocks(group.operators, coefficients))
+            labels[group.levels, 0] = (group.operators[-LABELS] @ vectors * vectors).sum(axis=-2)
+        return Levels.labelled(energies, own.level_M, labels)[np.argsort(energies)]
 
     def matrix(self, E: float = 0, B: float = 0) -> np.ndarray:
         """The dense Hamiltonian."""
@@ -157,7 +173,8 @@ class State:
         Options: `parity`, `polarization`, `N` and `levels`.
         """
         ends = () if window is None else window_of(window)
-        return self.rules(**options).lines(self.levels(E, B, backend=backend), *ends)
+        levels = self.levels(E, B, backend=backend)
+        return self.rules(levels, options).lines(levels, *ends)
 
     def _scan(self, name: str, values: ArrayLike, other: np.ndarray) -> np.ndarray:
         scan = real_array(name, values)
