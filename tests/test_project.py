@@ -20,6 +20,7 @@ STORED = ROOT / "tests" / "stored"
         ("speedproof.particles", ["cupy", "h5py", "numba", "scipy", "snakemake", "speedproof.harness", "torch"]),
         ("speedproof.painn", ["ase", "cupy", "h5py", "numba", "snakemake", "speedproof.harness", "torch"]),
         ("speedproof.spectra", ["cupy", "h5py", "matplotlib", "numba", "snakemake", "speedproof.harness", "torch"]),
+        ("speedproof.grids", ["arckit", "cupy", "matplotlib", "numba", "snakemake", "speedproof.harness", "torch"]),
         ("speedproof.cli", ["numpy", "snakemake"]),
     ],
 )
@@ -36,6 +37,11 @@ def test_the_particles_page_draws_its_picture(tmp_path):
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/particles.md").read_text(), re.DOTALL)
     assert script(code + "print(m.shape)", cwd=tmp_path, MPLBACKEND="agg") == "(501, 161)\n"
     assert (tmp_path / "well.png").stat().st_size
+
+
+def test_the_grids_page_runs():
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/grids.md").read_text(), re.DOTALL)
+    assert script(code).splitlines()[:3] == ["((3, 1), (4, 2))", "[((2,), (0,)), ((3, 2),)]", "[1 0]"]
 
 
 def test_links_in_the_docs_lead_somewhere():

@@ -8,7 +8,7 @@ import warnings
 import typer
 
 import speedproof
-from speedproof.cli import doctor, fde, painn, particles, run, spectra
+from speedproof.cli import compare, doctor, fde, grids, painn, particles, report, run, spectra
 from speedproof.errors import DeviceError, InputError, SpeedproofWarning, one_line
 
 app = typer.Typer(
@@ -20,11 +20,14 @@ app = typer.Typer(
 )
 app.command(cls=run.SplitAtDashes)(run.run)
 app.command()(run.gpu_check)
+app.command()(report.report)
+app.command()(compare.compare)
 app.command()(doctor.doctor)
 app.add_typer(fde.app, name="fde")
 app.add_typer(particles.app, name="particles")
 app.add_typer(painn.app, name="painn")
 app.add_typer(spectra.app, name="spectra")
+app.add_typer(grids.app, name="grids")
 
 
 def _print_version(wanted: bool) -> None:

@@ -3,12 +3,20 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from speedproof.errors import InputError
+
+
+def protect(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuse to write over an input, under any of its names."""
+    existing = [path for path in inputs if path.exists()]
+    for path in outputs:
+        if path.exists() and any(map(path.samefile, existing)):
+            raise InputError(f"{path}: is an input, and would be overwritten; name another output.")
 
 
 @contextmanager

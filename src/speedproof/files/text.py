@@ -34,16 +34,16 @@ def _encoding(head: bytes) -> str:
     return "utf-8-sig"
 
 
-def lines(path: Path) -> Iterator[tuple[int, str]]:
+def lines(path: Path, longest: int = MAX_LINE_CHARACTERS) -> Iterator[tuple[int, str]]:
     """Numbered lines of a text file, gzipped or not, without their endings."""
     require_file(path)
     try:
         with path.open("rb") as raw:
             binary: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
             with io.TextIOWrapper(binary, _encoding(binary.peek(4)), errors="surrogateescape") as text:
-                for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""), 1):
-                    if len(line) == MAX_LINE_CHARACTERS:
-                        raise InputError(f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters.")
+                for number, line in enumerate(iter(lambda: text.readline(longest), ""), 1):
+                    if len(line) == longest:
+                        raise InputError(f"{path}, line {number}: over {longest:,} characters.")
                     if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
                         raise InputError(f"{path}, line {number}: is not UTF-8 text; save it as UTF-8.")
                     yield number, line.removesuffix("\n")
@@ -51,9 +51,11 @@ def lines(path: Path) -> Iterator[tuple[int, str]]:
         raise InputError(f"{path}: cannot be read: {error}.") from error
 
 
-def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
+def parse_json(text: str, path: Path, first_line: int = 1, pairs: Any = None) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=pairs)
+    except InputError:
+        raise
     except json.JSONDecodeError as error:
         place = f"line {first_line + error.lineno - 1}, column {error.colno}"
         raise InputError(f"{path}, {place}: not valid JSON: {error.msg}.") from error

@@ -1,0 +1,140 @@
+"""Grids of any shapes as rows of bytes, and back."""
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from speedproof.device import Device, get_device
+from speedproof.device.dispatch import holder
+from speedproof.errors import InputError
+from speedproof.grids import machine as m
+from speedproof.grids.engine import heads
+from speedproof.grids.primitives import frozen
+
+MAX_GRIDS, MAX_CELLS = 2**24, 2**24
+_COLOURS = frozenset(range(10))
+
+
+def checked(grid: Any, name: str) -> tuple[tuple[int, ...], ...]:
+    """`grid` as tuples, or an error that says what is wrong with it."""
+    if isinstance(grid, np.ndarray) and grid.size > MAX_CELLS:
+        raise InputError(f"{name} has {grid.size:,} cells; the limit is {MAX_CELLS:,}.")
+    rows = grid.tolist() if isinstance(grid, np.ndarray) else grid
+    if not isinstance(rows, list | tuple) or not all(isinstance(row, list | tuple | np.ndarray) for row in rows):
+        raise InputError(f"{name} is not a list of rows: {grid!r:.40}.")
+    if not rows or not len(rows[0]):
+        raise InputError(f"{name} has a side of 0.")
+    if len(rows) * len(rows[0]) > MAX_CELLS:
+        raise InputError(f"{name} has {len(rows) * len(rows[0]):,} cells; the limit is {MAX_CELLS:,}.")
+    if len(set(map(len, rows))) == 1:
+        cells = list(itertools.chain.from_iterable(rows))
+        if set(map(type, cells)) == {int} and _COLOURS.issuperset(cells):
+            return tuple(map(tuple, rows))
+    for i, row in enumerate(rows):
+        if len(row) != len(rows[0]):
+            raise InputError(f"{name} is ragged: row {i} has {len(row)} cells, but row 0 has {len(rows[0])}.")
+        for j, cell in enumerate(row):
+            if not (isinstance(cell, int | float | np.integer) and not isinstance(cell, bool) and cell in range(10)):
+                raise InputError(f"{name} has the colour {cell!r:.20} in row {i}, column {j}; colours are 0 to 9.")
+    return tuple(tuple(map(int, row)) for row in rows)
+
+
+def _flat(grids: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
+    """All the cells, and the shapes, if the grids are plainly well formed."""
+    try:
+        if type(grids[0]) is np.ndarray:
+            every = [grid.shape for grid in grids]
+            if every.count(every[0]) == len(every):
+                shapes, cells = np.tile(every[0], (len(every), 1)), np.concatenate(grids).ravel()
+            else:
+                shapes, cells = np.array(every), np.concatenate(grids, axis=None)
+        else:
+            if any(len(set(map(len, grid))) != 1 or isinstance(grid[0], np.ndarray) for grid in grids):
+                return None
+            shapes = np.array([(len(grid), len(grid[0])) for grid in grids])
+            cells = np.frombuffer(b"".join(map(bytearray, itertools.chain.from_iterable(grids))), np.uint8).copy()
+        is_plain = shapes.shape[1:] == (2,) and cells.dtype.kind in "iu" and cells.dtype.isnative and shapes.all()
+    except (TypeError, ValueError, AttributeError, LookupError):
+        return None
+    return (cells, shapes) if is_plain and len(cells) == shapes[:, 0] @ shapes[:, 1] else None
+
+
+class Batch:
+    """Grids in one array of bytes, on the host or, with `backend`, on a device. A `Pipeline` turns one into another."""
+
+    def __init__(self, grids: Iterable[Any], *, backend: str | Device = "cpu", _first: int = 0) -> None:
+        from speedproof.grids import cpu
+
+        grids = listed(grids)
+        rows = np.empty((len(grids), m.ROW), np.uint8)
+        flat = _flat(grids) if grids else None
+        if grids and (flat is None or cpu.pack(*flat, rows) >= 0):
+            flat = _flat([checked(grid, f"grid {at}") for at, grid in enumerate(grids, _first)])
+            cpu.pack(*flat or (), rows)
+        large = {at: grids[at] for at in np.flatnonzero(heads(rows)[:, 0]).tolist()}
+        self.rows: Any = rows
+        self.plain: Callable[[int], Any] = large.__getitem__
+        """Gives an item that is beyond the machine."""
+        self.dtype = grids[0].dtype if grids and isinstance(grids[0], np.ndarray) else None
+        if isinstance(backend, Device) or backend not in ("cpu", "auto", "reference"):
+            self.rows = (backend if isinstance(backend, Device) else get_device(backend)).upload(rows)
+
+    @classmethod
+    def of(cls, rows: Any, plain: Callable[[int], Any], dtype: Any) -> "Batch":
+        batch = cls.__new__(cls)
+        batch.rows, batch.plain, batch.dtype = rows, plain, dtype
+        return batch
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def on_host(self) -> np.ndarray:
+        device = holder(self.rows)
+        return device.download(self.rows) if device else self.rows
+
+    def item(self, at: int) -> Any:
+        return Batch.of(self.rows[at : at + 1], lambda _: self.plain(at), None).tolist()[0]
+
+    def tolist(self) -> list[Any]:
+        """Arrays if the first grid was one, else tuples. None marks an item to which a program didn't apply."""
+        rows = self.on_host()
+        head = heads(rows)
+        if len(rows) and self.dtype is not None and not head[0, :2].any() and (head == head[0]).all():
+            height, width = head[0, 2:].tolist()
+            return list(rows[:, m.HEAD : m.HEAD + height * width].astype(self.dtype).reshape(-1, height, width))
+        found: list[Any] = []
+        for at, (status, kind, height, width) in enumerate(head.tolist()):
+            if status != m.OK:
+                found.append(None if status == m.UNDEFINED else as_given(frozen(self.plain(at)), self.dtype))
+            elif kind != m.GRID:
+                found.append(height if kind == m.INTEGER else (height, width))
+            elif self.dtype is not None:
+                found.append(rows[at, m.HEAD : m.HEAD + height * width].astype(self.dtype).reshape(height, width))
+            else:
+                cells = tuple(rows[at, m.HEAD : m.HEAD + height * width].tobytes())
+                found.append(tuple([cells[start : start + width] for start in range(0, len(cells), width)]))
+        return found
+
+
+def is_grid(value: Any) -> bool:
+    return type(value) is tuple and all(
+        type(row) is tuple and len(row) == len(value[0]) and row and type(row[0]) is int for row in value
+    )
+
+
+def as_given(value: Any, dtype: Any) -> Any:
+    if dtype is None or not is_grid(value):
+        return value
+    array = np.array(value).reshape(len(value), len(value[0]) if value else 0)
+    return array.astype(dtype) if np.array_equal(array.astype(dtype), array) else array
+
+
+def listed(grids: Any) -> list[Any]:
+    if isinstance(grids, str | dict) or not np.iterable(grids):
+        raise InputError(f"grids is a {type(grids).__name__}; give a list of grids.")
+    found = list(itertools.islice(grids, MAX_GRIDS + 1))
+    if len(found) > MAX_GRIDS:
+        raise InputError(f"there are over {MAX_GRIDS:,} grids; give them in parts.")
+    return found

@@ -1,0 +1,71 @@
+"""From task files to a submission, a score and a picture: what `speedproof grids solve` does."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from speedproof.files.atomic import protect, replacing, write_json
+from speedproof.grids import io, picture
+from speedproof.grids.search import Result, process_tasks_batch
+from speedproof.grids.tasks import Task
+
+SCORE_VERSION = 1
+_NO_ANSWER = [[0, 0], [0, 0]]  # Kaggle wants two grids for every test input.
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    loaded: io.Loaded
+    score: dict[str, Any]
+    written: list[Path]
+
+
+def right_share(task: Task, result: Result) -> float | None:
+    """Of the test outputs that are known, the share that is among the attempts."""
+    pairs = zip(task.outputs[task.training :], result.attempts, strict=True)
+    hits = [wanted in attempts for wanted, attempts in pairs if wanted is not None]
+    return sum(hits) / len(hits) if hits else None
+
+
+def _score(tasks: list[Task], results: list[Result]) -> dict[str, Any]:
+    shares = [right_share(*pair) for pair in zip(tasks, results, strict=True)]
+    known = [share for share in shares if share is not None]
+    return {
+        "format_version": SCORE_VERSION,
+        "with_a_program": sum(bool(result.programs) for result in results),
+        "with_answers": len(known),
+        "solved": known.count(1),
+        "score": sum(known) / len(known) if known else None,
+        "tasks": {
+            result.id: {"right": share, "programs": result.programs, "evaluated": result.evaluated}
+            for result, share in zip(results, shares, strict=True)
+        },
+    }
+
+
+def _submission(loaded: io.Loaded, results: list[Result]) -> dict[str, Any]:
+    attempts: dict[str, Any] = {name: [[]] * tests for name, tests in loaded.broken.items()}
+    attempts |= {result.id: result.attempts for result in results}
+    return {
+        name: [{"attempt_1": (own or [_NO_ANSWER])[0], "attempt_2": (own or [_NO_ANSWER])[-1]} for own in tests]
+        for name, tests in sorted(attempts.items())
+    }
+
+
+def solve_files(path: Path, solutions: Path | None, outdir: Path, **options: Any) -> Outcome:
+    loaded = io.load(path, solutions)
+    written = submission, score_file, image = [
+        outdir / name for name in ("submission.json", "score.json", "solved.png")
+    ]
+    protect(written, loaded.files)
+    with replacing(submission) as temporary:  # A folder that can't be written is found before the search.
+        tasks = list(loaded.tasks.values())
+        results = process_tasks_batch(tasks, **options)
+        temporary.write_text(json.dumps(_submission(loaded, results)), encoding="ascii")
+    write_json(score_file, score := {**_score(tasks, results), "problems": loaded.problems})
+    shown = [
+        pair for pair in zip(tasks, results, strict=True) if right_share(*pair) in (1, None) and any(pair[1].attempts)
+    ]
+    picture.save(shown, image)
+    return Outcome(loaded, score, list(written))

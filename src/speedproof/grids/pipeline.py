@@ -1,0 +1,84 @@
+"""One program on many grids."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from speedproof.device import Device
+from speedproof.device.dispatch import Route, holder
+from speedproof.device.stages import stage
+from speedproof.grids import machine as m
+from speedproof.grids.batch import Batch, as_given, checked, is_grid, listed
+from speedproof.grids.engine import GPU_ITEMS, ITEMS_AT_ONCE, Programs, heads
+from speedproof.grids.program import Program, chained
+
+_IN_THE_CACHE = 1024  # Grids.
+
+
+class Pipeline:
+    """Steps such as ["rot90", ("replace", 1, 2)], each on the last one's result; or a `Program`, or its text."""
+
+    def __init__(self, steps: Sequence[Any] | Program | str, *, backend: str | Device = "auto") -> None:
+        self.program = (
+            steps if isinstance(steps, Program) else Program(steps) if isinstance(steps, str) else chained(steps)
+        )
+        self._backend = backend
+        self._programs = Programs([self.program.code]) if self.program.is_batched else None
+
+    def __call__(self, grids: Any, *, backend: str | Device | None = None) -> Any:
+        """A list for a list, and a `Batch` for a `Batch`, which stays where it is. None marks an undefined result."""
+        route = Route("grids", self._backend if backend is None else backend)
+        if isinstance(grids, Batch):
+            return self._on_batch(grids, route, route.is_large(len(grids), "grids", GPU_ITEMS))
+        grids = listed(grids)
+        dtype = grids[0].dtype if grids and isinstance(grids[0], np.ndarray) else None
+        if route.backend == "reference" or self._programs is None:
+            every = (_quickly_checked(grid, at) for at, grid in enumerate(grids))
+            host = Route("grids", "reference")
+            return host.run(
+                lambda _: [as_given(self.program(grid), dtype) for grid in every], lambda _: [], worth_a_gpu=False
+            )
+        is_large = route.is_large(len(grids), "grids", GPU_ITEMS)
+        found, step = [], ITEMS_AT_ONCE if is_large or route.backend in ("cuda", "emulated") else _IN_THE_CACHE
+        for start in range(0, len(grids), step):
+            with stage("Pack"):
+                batch = Batch(grids[start : start + step], _first=start)
+                batch.dtype = dtype
+            with stage("Programs"):
+                batch = self._on_batch(batch, route, is_large)
+            with stage("Unpack"):
+                found += batch.tolist()
+        return found
+
+    def _on_batch(self, batch: Batch, route: Route, is_large: bool) -> Batch:
+        def plain(at: int) -> Any:
+            grid = batch.item(at)
+            return self.program(grid) if is_grid(grid) else None
+
+        device = holder(batch.rows)
+        if self._programs is None or route.backend == "reference" or not len(batch):
+            rows = np.zeros((len(batch), m.ROW), np.uint8)
+            heads(rows)[:, 0] = m.BEYOND
+        elif device and route.backend in ("auto", device.backend):
+            programs = self._programs
+            rows = Route("grids", device).run(
+                lambda _: batch.rows, lambda own: programs.on_device(own, batch.rows, None)[0], worth_a_gpu=True
+            )
+        else:
+            given = batch.on_host()
+            parts = [
+                self._programs.run(route, given[at : at + ITEMS_AT_ONCE], is_large=is_large)[0]
+                for at in range(0, len(given), ITEMS_AT_ONCE)
+            ]
+            rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return Batch.of(rows, plain, batch.dtype)
+
+
+def _quickly_checked(grid: Any, at: int) -> Any:
+    """So that checking is no large part of the reference's time."""
+    if isinstance(grid, np.ndarray):
+        is_good = grid.ndim == 2 and grid.size and grid.dtype.kind in "iu" and grid.min() >= 0 and grid.max() <= 9
+    else:
+        is_good = is_grid(grid) and grid and set().union(*grid) <= set(range(10))
+    return grid if is_good else checked(grid, f"grid {at}")
