@@ -50,6 +50,11 @@ def every_status(wildcards):
     return PLAN.status_files()
 
 
+def figure_category(wildcards):
+    """A workload's folder name, which unlike its own name can hold no markup."""
+    return "Overview" if wildcards.figure == "overview" else wildcards.owner
+
+
 def hold_results_folder():
     try:
         LOCKS.append(running.lock(RESULTS))

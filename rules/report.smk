@@ -21,18 +21,26 @@ rule summarize:
 
 
 rule report:
-    """Write the report as one HTML page, and as Markdown."""
+    """Write the report as one HTML page, as Markdown with its figures, and as CSV."""
     input:
         summary=RESULTS / "summary.json",
     output:
-        html=RESULTS / "report.html",
+        html=report(RESULTS / "report.html", caption="captions/page.rst", category="Overview"),
         markdown=RESULTS / "report.md",
+        csv=report(RESULTS / "report.csv", caption="captions/table.rst", category="Overview"),
+        figures=report(
+            directory(RESULTS / reporting.FIGURES),
+            patterns=["{owner}.{figure}.svg"],
+            caption="captions/figure.rst",
+            category=figure_category,
+        ),
     log:
         RESULTS / "logs" / "report.log",
     conda:
         "../envs/speedproof.yaml"
     params:
         code=provenance.hash_parts("report"),
+        captions=reporting.CAPTIONS,
     script:
         "../scripts/report.py"
 

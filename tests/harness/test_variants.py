@@ -80,7 +80,7 @@ def test_variants_are_validated_and_timed_and_figures_are_merged(tmp_path):
     assert (line["series"], picture["cases"]) == ({"y": [[10, 20], [100, 400]]}, ["large"])
     np.testing.assert_allclose(plots.panel_values(picture["panels"]["all"]), np.outer(*[range(1, 21)] * 2), atol=0.8)
     page = (tmp_path / "results" / "report.html").read_text()
-    assert (page.count("<figure>"), "<b>" in page, "<i>" in page) == (4, False, False)
+    assert (page.count("<figcaption>Last &lt;i&gt;"), "<b>" in page, "<i>" in page) == (1, False, False)
 
 
 @pytest.mark.emulator

@@ -1,6 +1,9 @@
 """Whole runs, through the commands."""
 
+import csv
+import io
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -55,12 +58,14 @@ def test_each_way_of_going_wrong_is_reported_and_only_failures_are_retried(tmp_p
         assert (row["status"], row["valid"], message in row["message"]) == (status, valid, True), row
 
     assert [case["workload"] for case in summary["cases"] if any(case["speedups"].values())] == ["in_place"]
-    page, markdown = ((tmp_path / "results" / name).read_text() for name in ("report.html", "report.md"))
+    page, markdown, table = ((tmp_path / f"results/report.{kind}").read_text() for kind in ("html", "md", "csv"))
     for text in (done.stdout, page, markdown):
         assert "Not passed: 2 failed, 5 invalid." in text
-        assert "×" not in text[text.index("missing") :]
+    gains = {row["workload"] for row in csv.DictReader(io.StringIO(table)) if row["total_speedup"]}
+    sections = [part for part in markdown.split("\n## ")[1:] if "×" in part]
+    assert (gains, [part.partition(":")[0] for part in sections]) == ({"in_place"}, ["in_place"])
     assert not re.search("<b>|<script", page + markdown)
-    assert not re.search(r'(src|href)="(?!data:)', page)
+    assert not re.search(r'(src|href)="(?!data:|#)', page)
 
     (tmp_path / "mended").touch()
     again = command(tmp_path, "run", source)
@@ -88,6 +93,12 @@ def test_a_users_workload_runs_and_reruns_only_what_changed(examples):
         ("large", "cuda"): ("skipped", None, True),
     }
     assert "Nothing in this run was measured on a GPU" in (examples / "out" / "report.html").read_text()
+
+    bundled = python("-m", "speedproof", "run", "smooth_cuda.py", "--outdir", "out", "--config", "my.yaml",
+                     "--", "--report", "bundle.html", cwd=examples)  # fmt: skip
+    assert bundled.returncode == 0, bundled.stderr
+    bundle = (examples / "out/bundle.html").read_text()
+    assert all(text in bundle for text in ("smooth_cuda.bounds.svg", "report.csv", "most that each card could gain"))
 
     again = run()
     assert (again.returncode, "Nothing to be done" in again.stderr, again.stdout) == (0, True, done.stdout)
@@ -194,6 +205,9 @@ def test_the_gpu_job_times_both_sides_of_the_hardware_ratio(examples):
     assert summary["cases"][0]["speedups"]["hardware"] == pytest.approx(
         sum(row["baseline"]["samples"]) / 2 / row["seconds"]
     )
+    assert [phase["name"] for phase in row["phases"]] == ["Upload", "Compute", "Download", "Host"]
+    (point,) = json.loads(Path(os.environ["SPEEDPROOF_CROSSOVERS"]).read_text())["points"]
+    assert (point["gpu"], point["size"], point["unit"]) == ("Stand-in", 8000, "input bytes")
 
 
 def test_gpu_check_needs_no_snakemake_and_says_when_there_is_no_gpu(tmp_path):
@@ -201,8 +215,16 @@ def test_gpu_check_needs_no_snakemake_and_says_when_there_is_no_gpu(tmp_path):
         (tmp_path / f"{name}.py").write_text("raise ImportError")
     done = python("-m", "speedproof", "gpu-check", "--outdir", "out", cwd=tmp_path, PYTHONPATH=str(tmp_path), **NO_GPU)
     assert (done.returncode, "no usable GPU" in done.stderr) == (3, True)
-    rows = rows_of(tmp_path / "out")[1]
+    summary, rows = rows_of(tmp_path / "out")
     assert [key[0] for key, row in rows.items() if key[2] == "emulated" and row["valid"]] == registry.installed()
+    for case in summary["cases"]:  # A bound may count no more than the CUDA code really does.
+        counted = rows[case["workload"], case["case"], "emulated"]["counters"]["emulated"]
+        for key in ("launches", "upload_bytes", "download_bytes"):
+            assert (case["work"][key] or 0) <= counted[key], (case["workload"], key)
+
+    rebuilt = python("-m", "speedproof", "report", "out", "--outdir", "again", cwd=tmp_path, PYTHONPATH=str(tmp_path))
+    assert rebuilt.returncode == 0, rebuilt.stderr
+    assert (tmp_path / "again/report.html").read_bytes() == (tmp_path / "out/report.html").read_bytes()
 
 
 def test_without_a_compiler_the_emulator_is_skipped_with_the_cure(examples):

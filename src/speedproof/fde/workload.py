@@ -23,6 +23,7 @@ from speedproof.fde.io import ROLES, Collection
 from speedproof.fde.job import check_options, config_for
 from speedproof.files.progress import progress
 from speedproof.harness.contract import Data, Tolerance, Work, Workload
+from speedproof.harness.plots import Lines
 
 _GENERATED = ("documents", "queries", "tokens", "min_tokens")
 _READ = Budget(64 * 2**20, 0, 4096)
@@ -129,6 +130,13 @@ class Fde(Workload):
             relevant = data["relevant_pairs"], data["relevant_gains"]
             found |= {"nDCG@10": quality.ndcg(ranked, *relevant), "nDCG@10 of MaxSim": quality.ndcg(exact, *relevant)}
         return found
+
+    def figures(self, data: Data, outputs: Data) -> Iterator[Lines]:
+        if "queries" in outputs:
+            ranked = quality.rank(outputs["queries"], outputs["documents"])
+            depths = np.arange(1, ranked.shape[1] + 1)
+            series = {"recall": (depths, [quality.recall(ranked[:, :k], data["maxsim_ranking"]) for k in depths])}
+            yield Lines("How often MaxSim's best document is among the first k", series, x_label="k", y_label="recall")
 
 
 def _options(case: Data) -> dict[str, Any]:

@@ -1,135 +1,178 @@
-"""The summary as text: what the page, its Markdown twin and the terminal all show."""
+"""What was measured, as tables: for the page, its Markdown twin and the terminal."""
 
 import statistics
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
 
+from speedproof.harness.breakdown import OTHER
 from speedproof.harness.summary import Row, Summary, median
+from speedproof.report import advice, answers, model, words
+from speedproof.report.intervals import gain, is_noisy, quartiles
+from speedproof.report.results import PARTS, Case, Section, path_name, verdict, worst_comparison
+from speedproof.report.words import NONE, NOT_MEASURED, Table, amount, duration
 
-NONE = "–"
-PARTS = {"algorithm": "Algorithm", "threads": "Threads", "hardware": "Hardware", "not_split": "Not split"}
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    text_columns: int = 1
-    """So many columns hold words; the rest hold numbers."""
+PHASES = ("Upload", "Compute", "Download", "Host")
+_ADVISED = 6
 
 
-@dataclass(frozen=True)
-class Section:
-    """One workload."""
-
-    name: str
-    passed: bool
-    verdict: str
-    cases: list[dict[str, Any]]
-    runs: list[Row]
-    speedups: Table
-    variants: Table
-    results: Table
-    checks: Table
-    inputs: Table
-    notes: list[str]
-    breakdowns: list[Table]
-    figures: list[dict[str, Any]]
+def _hardware(case: Case) -> str:
+    if "not_split" in case.gains:
+        return f"{case.gpu_gain}, not split"
+    row = case.paths.get("cuda")
+    return str(case.gpu_gain or (NONE if row and row["timings"] else NOT_MEASURED))
 
 
-def _digits(value: float) -> str:
-    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+def _parts(case: Case) -> list[str]:
+    return [*(str(case.gains.get(part, NONE)) for part in ("algorithm", "threads")), _hardware(case)]
 
 
-def _unit(seconds: float) -> tuple[float, str]:
-    return (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "µs")
+def headline(sections: list[Section]) -> Table:
+    def bound(case: Case) -> str:
+        best = model.best_card(case)
+        return f"≤ {words.ratio(best[1])} ({best[0]})" if best else NONE
+
+    def seconds(case: Case, path: str) -> str:
+        return duration(case.timed.get(path, {}).get("seconds"))
+
+    header = ["Workload", "Largest case", "Reference", "cpu", "Algorithm", "Threads", "Hardware", "GPU bound (model)"]
+    rows = [
+        [one.name, case.name, seconds(case, "reference"), seconds(case, "cpu"), *_parts(case), bound(case)]
+        for one in sections
+        for case in [one.main]
+    ]
+    return Table("Speed-ups, with 95% intervals", header, rows, 2)
 
 
-def duration(seconds: float | None) -> str:
-    if seconds is None:
-        return NONE
-    scale, unit = _unit(seconds)
-    return f"{_digits(seconds * scale)} {unit}"
+def speedups(section: Section) -> Table:
+    header = ["Case", "Size", *list(PARTS.values())[:3], "Total"]
+    rows = [[case.name, case.size_text, *_parts(case), str(case.gains.get("total", NONE))] for case in section.cases]
+    return Table("Speed-up, with 95% intervals", header, rows, 2)
 
 
-def ratio(value: float | None) -> str:
-    return NONE if value is None else f"{_digits(value)}×"
-
-
-def quartiles(samples: list[float]) -> tuple[float, float]:
-    low, _, high = statistics.quantiles(samples, method="inclusive") if len(samples) > 1 else samples * 3
-    return low, high
+def error(row: Row) -> list[str]:
+    """The largest error, and its tolerance."""
+    worst = worst_comparison(row)
+    if worst is None:
+        return [NONE, NONE]
+    return [NONE if worst["max_error"] is None else f"{worst['max_error']:.2g}", worst["tolerance"]]
 
 
 def _spread(samples: list[float]) -> str:
     if len(samples) == 1:
         return "1 call"
-    scale, _ = _unit(statistics.median(samples))
-    return "–".join(_digits(value * scale) for value in quartiles(samples)) + f", {len(samples)} calls"
+    scale, _ = words.time_unit(statistics.median(samples))
+    return "–".join(words.digits(value * scale) for value in quartiles(samples)) + f", {len(samples)} calls"
 
 
-def path_name(row: Row, timing: Mapping[str, Any] | None) -> str:
-    name = row["backend"] + ("" if row["variant"] == "default" else f" ({row['variant']})")
-    if timing is None or row["backend"] == "cuda":
-        return name
-    return f"{name}, {timing['threads']} thread{'s' * (timing['threads'] > 1)}"
+def results(section: Section) -> Table:
+    def rows() -> Iterator[list[str]]:
+        for row in section.runs:
+            for timing in row["timings"] or [None]:
+                time = [NONE, NONE]
+                if timing:
+                    flag = words.NOISY * is_noisy(timing["samples"])
+                    time = [duration(median(timing)) + flag, _spread(timing["samples"])]
+                yield [row["case"], path_name(row, timing), verdict(row), *error(row), *time]
+
+    header = ["Case", "Back end", "Verdict", "Max error", "Tolerance", "Median", "Middle half"]
+    return Table("Every result", header, list(rows()), 3, is_folded=True)
 
 
-def _verdict(row: Row) -> str:
-    if row.get("advisory") and (row["status"] == "failed" or row["valid"] is False):
-        return f"{'failed' if row['status'] == 'failed' else 'invalid'} (advisory)"
-    if row["status"] != "ok":
-        return "FAILED" if row["status"] == "failed" else "skipped"
-    return {True: "valid", False: "INVALID", None: "not validated"}[row["valid"]]
-
-
-def _error(row: Row) -> list[str]:
-    """The error and the tolerance of the output that comes closest to failing."""
-    if row["backend"] == "reference" or not row["comparisons"]:
-        return [NONE, NONE]
-    worst = max(row["comparisons"], key=lambda item: (bool(item["problem"]), item["used"] or 0))
-    return [NONE if worst["max_error"] is None else f"{worst['max_error']:.2g}", worst["tolerance"]]
-
-
-def _results(runs: list[Row]) -> Iterator[list[str]]:
-    for row in runs:
-        for timing in row["timings"] or [None]:
-            time = [duration(median(timing)), _spread(timing["samples"])] if timing else [NONE, NONE]
-            first = row["first_call_seconds"] if timing and timing is row["timings"][-1] else None
-            yield [row["case"], path_name(row, timing), _verdict(row), *_error(row), *time, duration(first)]
-
-
-def _speedups(cases: list[dict[str, Any]]) -> Table:
-    is_split = all(case["speedups"]["not_split"] is None for case in cases)
-    parts = ["algorithm", "threads", "hardware", "total"] if is_split else ["not_split"]
-    header = [{**PARTS, "not_split": "Reference to cuda, not split", "total": "Total"}[part] for part in parts]
-    rows = [[case["case"], *(ratio(case["speedups"][part]) for part in parts)] for case in cases]
-    return Table("Speed-up", ["Case", *header], rows)
-
-
-def _variants(runs: list[Row]) -> Table:
+def ladder(section: Section) -> Table:
     rows = [
-        [row["case"], path_name(row, None), *(ratio(row["speedups"][part]) for part in ("default", "total"))]
-        for row in runs
-        if row["variant"] != "default" and row["timings"]
+        [
+            case.name,
+            path_name(row),
+            verdict(row),
+            *error(row),
+            *(str(rung.get(part, NONE)) for part in ("default", "total")),
+        ]
+        for case in section.cases
+        for row in case.variants
+        if row["status"] != "skipped"
+        for rung in [case.rung(row)]
     ]
-    return Table("Variants", ["Case", "Variant", "Against its default", "Total"], rows, 2)
+    header = ["Case", "Variant", "Verdict", "Max error", "Tolerance", "Against its default", "Against the reference"]
+    return Table("Variants", header, rows, 3)
 
 
-def _checks(runs: list[Row]) -> Table:
-    names = list(dict.fromkeys(name for row in runs for name in row["checks"]))
+def checks(section: Section) -> Table:
+    names = list(dict.fromkeys(name for row in section.runs for name in row["checks"]))
 
     def show(value: float | bool | None) -> str:
         return NONE if value is None else ("yes" if value else "NO") if isinstance(value, bool) else f"{value:.3g}"
 
     rows = [
-        [row["case"], path_name(row, None), *(show(row["checks"].get(name)) for name in names)]
-        for row in runs
+        [row["case"], path_name(row), *(show(row["checks"].get(name)) for name in names)]
+        for row in section.runs
         if row["checks"]
     ]
-    return Table("Checks", ["Case", "Back end", *names], rows, 2)
+    return Table("Checks", ["Case", "Back end", *names], rows, 2, is_folded=True)
+
+
+def threads(section: Section) -> Table:
+    rows = [
+        [
+            case.name,
+            str(timing["threads"]),
+            duration(median(timing)),
+            str(own),
+            words.percent(own.value / timing["threads"]),
+        ]
+        for case in section.cases
+        if "threads" in case.gains
+        for one, *more in [case.paths["cpu"]["timings"]]
+        for timing in more
+        for own in [gain(median(one) / median(timing), [(one["samples"], timing["samples"])])]
+    ]
+    return Table("Thread scaling", ["Case", "Threads", "Median", "Against one", "Efficiency"], rows, is_folded=True)
+
+
+def costs(section: Section) -> Table:
+    rows = [
+        [
+            case.name,
+            row["backend"],
+            duration(row["first_call_seconds"]),
+            duration(row["seconds"]),
+            *(amount(row["timings"][-1].get(key), "B") for key in ("peak_bytes", "added_bytes")),
+            amount(row.get("device_bytes"), "B"),
+        ]
+        for case in section.cases
+        for row in case.timed.values()
+    ]
+    header = ["Case", "Back end", "First call", "Later calls", "Peak memory", "Added by a call", "GPU memory"]
+    shown = len(header) - all(row[-1] == NONE for row in rows)
+    return Table("First call and memory", header[:shown], [row[:shown] for row in rows], 2)
+
+
+def transfers(section: Section) -> Table:
+    """Counts come from the emulator too; times only from a GPU."""
+    rows = []
+    for case in section.cases:
+        row = case.paths.get("cuda")
+        if row and row["valid"] and (counted := (row.get("counters") or {}).get(row["backend"])):
+            means = {phase["name"]: phase["mean"] for phase in row.get("phases") or ()}
+            times = [duration(means.get(name, 0)) if means else NOT_MEASURED for name in PHASES]
+            moved = (amount(counted[f"{way}_bytes"], "B") for way in ("upload", "download"))
+            rows.append([case.name, row["backend"], *moved, f"{counted['launches']:,}", *times])
+    return Table("Upload, compute and download", ["Case", "Counted on", "Up", "Down", "Launches", *PHASES], rows, 2)
+
+
+def targets(case: Case) -> Table:
+    rows = [
+        [
+            row["backend"],
+            target.name,
+            target.fit.tool,
+            words.percent(target.share),
+            words.ratio(target.gain(2)),
+            answers.most(target),
+        ]
+        for row in reversed(advice.staged(case))
+        for target in advice.ranked(row)[:_ADVISED]
+    ]
+    header = ["Back end", "Stage", "What fits on a GPU", "Share", "If twice as fast", "At most"]
+    return Table(f"Stages of {case.name}, ranked by Amdahl's law", header, rows, 3)
 
 
 def _shares(values: list[float]) -> list[str]:
@@ -141,117 +184,53 @@ def _shares(values: list[float]) -> list[str]:
     return [f"{value / 10:.1f}%" for value in tenths]
 
 
-def _breakdowns(runs: list[Row]) -> list[Table]:
-    found = []
-    for case in dict.fromkeys(row["case"] for row in runs):
-        staged = [row for row in runs if row["case"] == case and row["valid"] and row.get("stages")]
-        names = sorted(dict.fromkeys(part["name"] for row in staged for part in row["stages"]), key="Other".__eq__)
-        header, rows = ["Stage"], [[name] for name in (*names, "Whole call")]
-        for row in staged:
-            means = [part["mean"] for part in row["stages"]]
-            cells = {
-                part["name"]: [duration(part["mean"]), duration(part["deviation"]), share]
-                for part, share in zip(row["stages"], _shares(means), strict=True)
-            }
-            header += [path_name(row, row["timings"][-1]), "±", "Share"]
-            for line in rows[:-1]:
-                line += cells.get(line[0], [NONE] * 3)
-            rows[-1] += [duration(sum(means)), "", "100.0%"]
-        found += [Table(f"Stages of {case}: mean and standard deviation", header, rows)] if staged else []
-    return found
-
-
-def _inputs(cases: list[dict[str, Any]]) -> Table:
+def stages(section: Section) -> Table:
     rows = []
-    for case in filter(lambda case: case["provenance"], cases):
-        made_from = case["provenance"]
-        files = [f"{file['name']} ({file['sha256'][:12]})" for file in made_from["input_files"]]
-        listed = [*files[:5], *([f"{len(files) - 5} more files"] if len(files) > 5 else [])]
-        parameters = ", ".join([*listed, *(f"{key}={value}" for key, value in case["parameters"].items())])
-        rows.append([case["case"], parameters, made_from["data_hash"][:12], made_from["source_hash"][:12]])
-    return Table("Inputs", ["Case", "Files and parameters", "Data hash", "Source hash"], rows, 4)
+    for case in section.cases:
+        for row in advice.staged(case):
+            parts = sorted(row["stages"], key=lambda part: part["name"] == OTHER)
+            for part, share in zip(parts, _shares([part["mean"] for part in parts]), strict=True):
+                deviation = duration(part["deviation"] if part["calls"] > 1 else None)
+                rows.append([case.name, row["backend"], part["name"], duration(part["mean"]), deviation, share])
+    return Table("Every stage", ["Case", "Back end", "Stage", "Mean", "Deviation", "Share"], rows, 3, is_folded=True)
 
 
-def _notes(runs: list[Row]) -> list[str]:
-    """Each message once, after the runs that it is about."""
-    about: dict[str, list[str]] = {}
-    for row in runs:
-        for text in filter(None, [row["message"], *row["warnings"]]):
-            about.setdefault(text.rstrip("."), []).append(f"{row['case']} / {path_name(row, None)}")
-    return [f"{', '.join(names)}: {text}." for text, names in about.items()]
+def inputs(section: Section) -> Table:
+    rows = []
+    for case in section.cases:
+        if made_from := case.record["provenance"]:
+            files = [f"{file['name']} ({file['sha256'][:12]})" for file in made_from["input_files"]]
+            listed = [*files[:5], *([f"{len(files) - 5} more files"] if len(files) > 5 else [])]
+            listed += (f"{key}={value}" for key, value in case.record["parameters"].items())
+            rows.append([case.name, ", ".join(listed), made_from["data_hash"][:12], made_from["source_hash"][:12]])
+    return Table("Inputs", ["Case", "Files and parameters", "Data hash", "Source hash"], rows, 4, is_folded=True)
 
 
-def _outcome(runs: list[Row]) -> tuple[bool, str]:
-    runs = [row for row in runs if not row.get("advisory")]
-    failed, invalid = (sum(row["status"] == "failed" for row in runs), sum(row["valid"] is False for row in runs))
-    if failed or invalid:
-        return False, ", ".join(
-            f"{count} {word}" for count, word in ((failed, "failed"), (invalid, "invalid")) if count
+def _records(summary: Summary) -> list[Row]:
+    """Those of the jobs themselves, whose machines on a cluster aren't the summary's."""
+    return [row["provenance"] for row in summary["runs"] if row["provenance"]] or [summary["provenance"]]
+
+
+def hardware(summary: Summary) -> str:
+    machines = {
+        "{processor}, {0}, {1:.0f} GiB, {system}".format(
+            words.plural(item["cores"], "core"), item["memory_bytes"] / 2**30, **item
         )
-    compared = any(row["valid"] and row["backend"] != "reference" for row in runs)
-    return True, "valid" if compared else "only the reference ran"
-
-
-def sections(summary: Summary) -> list[Section]:
-    found = []
-    for name in dict.fromkeys(case["workload"] for case in summary["cases"]):
-        cases = [case for case in summary["cases"] if case["workload"] == name]
-        runs = [row for row in summary["runs"] if row["workload"] == name]
-        header = ["Case", "Back end", "Verdict", "Max error", "Tolerance", "Median", "Middle half", "First call"]
-        results = Table("Results", header, list(_results(runs)), 3)
-        tables = (_speedups(cases), _variants(runs), results, _checks(runs), _inputs(cases))
-        found.append(
-            Section(
-                name,
-                *_outcome(runs),
-                cases,
-                runs,
-                *tables,
-                _notes(runs),
-                _breakdowns(runs),
-                summary.get("figures", {}).get(name, []),
-            )
-        )
-    return found
-
-
-def headline(summary: Summary) -> str:
-    passed, verdict = _outcome(summary["runs"])
-    if not passed:
-        return f"Not passed: {verdict}."
-    if any(row["status"] == "failed" or row["valid"] is False for row in summary["runs"]):
-        return "Passed: every result is valid, but for advisory variants."
-    return "Passed: every result is valid." if verdict == "valid" else f"Passed, but {verdict}."
-
-
-def gpu_statement(summary: Summary) -> str:
-    names = sorted({row["gpu"]["name"] for row in summary["runs"] if row["gpu"]})
-    if names:
-        return f"The CUDA code ran on: {', '.join(names)}."
-    statement = "Nothing in this run was measured on a GPU."
-    if any(row["backend"] == "emulated" for row in summary["runs"]):
-        return f"{statement} CUDA code ran only on the emulator, which checks results, not speed."
-    return statement
+        for item in (record["hardware"] for record in _records(summary))
+    }
+    return "; ".join([*sorted(machines), *sorted({row["gpu"]["name"] for row in summary["runs"] if row["gpu"]})])
 
 
 def provenance(summary: Summary) -> Table:
-    """The machines and versions of the jobs themselves, which on a cluster aren't the summary's."""
-    records = [row["provenance"] for row in summary["runs"] if row["provenance"]] or [summary["provenance"]]
-    machines = (
-        "{processor}, {cores} cores, {gib:.0f} GiB, {system}".format(**item, gib=item["memory_bytes"] / 2**30)
-        for item in (record["hardware"] for record in records)
-    )
+    records, config = _records(summary), summary["config"]
     versions = (f"{name} {version}" for record in records for name, version in record["versions"].items())
     times = sorted(record["time"] for record in records)
-    timing = summary["config"]["timing"]
+    timing = "{budget_seconds:g} s for each path, {min_repeats} to {max_repeats} calls".format(**config["timing"])
     rows = [
-        ["Hardware", "; ".join(dict.fromkeys(machines))],
+        ["Hardware", hardware(summary)],
         ["Versions", ", ".join(dict.fromkeys(versions))],
-        ["Scale and seed", f"{summary['config']['scale']}, {summary['config']['seed']}"],
-        [
-            "Timing",
-            f"{timing['budget_seconds']:g} s for each path, {timing['min_repeats']} to {timing['max_repeats']} calls",
-        ],
+        ["Scale and seed", f"{config['scale']}, {config['seed']}"],
+        ["Timing", timing],
         ["Measured", " to ".join(dict.fromkeys((times[0], times[-1])))],
     ]
     return Table("Provenance", ["Item", "Value"], rows, 2)

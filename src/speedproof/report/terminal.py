@@ -1,14 +1,15 @@
-"""The table that ends a run."""
+"""Tables for a terminal, and the one that ends a run."""
 
-import re
 import sys
+from collections.abc import Iterable
 
 from speedproof.harness.plan import Plan
 from speedproof.harness.summary import read_summary
-from speedproof.report import tables
+from speedproof.report import answers, results, tables
+from speedproof.report.words import Table, printable
 
 
-def _aligned(table: tables.Table) -> list[str]:
+def aligned(table: Table) -> list[str]:
     widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
 
     def line(cells: list[str]) -> str:
@@ -21,26 +22,23 @@ def _aligned(table: tables.Table) -> list[str]:
     return ["", line(table.header), *map(line, table.rows)] if table.rows else []
 
 
+def show(lines: Iterable[str]) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    print("\n".join(map(printable, lines)).encode(encoding, "replace").decode(encoding), flush=True)
+
+
 def print_outcome(plan: Plan) -> None:
     """Print the results and the report's path, if the run came as far as its report."""
     outdir = plan.outdir
     if not plan.is_summarized() or not (outdir / "report.html").exists():
         return
     summary = read_summary(outdir / "summary.json")
-    lines = []
-    for section in tables.sections(summary):
-        results = section.results
-        without_first_call = tables.Table("", results.header[:-1], [row[:-1] for row in results.rows], 3)
-        lines += ["", f"{section.name}: {section.verdict}"]
-        lines += [*_aligned(without_first_call), *_aligned(section.checks), *_aligned(section.speedups)]
-        lines += _aligned(section.variants)
-        lines += ["", *(f"  {note}" for note in section.notes)] if section.notes else []
-    lines += [
-        "",
-        tables.headline(summary),
-        tables.gpu_statement(summary),
-        f"Report: {outdir.absolute() / 'report.html'}",
-    ]
-    text = "\n".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", line) for line in lines)
-    encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "replace").decode(encoding), flush=True)
+    sections, lines = results.sections(summary), []
+    for section in sections:
+        lines += ["", f"{section.name}: {results.outcome(section.runs)[1]}"]
+        for table in (tables.results, tables.checks, tables.speedups, tables.ladder):
+            lines += aligned(table(section))
+        lines += ["", *(f"  {note}" for note in notes)] if (notes := answers.notes(section)) else []
+    lines += ["", *(f"{one.name} ({one.main.name}): {answers.answer(one)}" for one in sections)]
+    lines += ["", answers.headline(summary), answers.gpu_statement(summary), *answers.gaps(sections)]
+    show([*lines, f"Report: {outdir.absolute() / 'report.html'}"])

@@ -1,0 +1,22 @@
+"""`speedproof report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def report(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The results of a run or of gpu-check, or their summary.json.")
+    ],
+    outdir: Annotated[Path | None, typer.Option(help="Where the report goes.  [default: beside the summary]")] = None,
+) -> None:
+    """Rebuild a report from its summary.json alone.
+
+    Example: speedproof report results
+    """
+    from speedproof.report import write_report
+    from speedproof.report.terminal import show
+
+    show([f"Report: {write_report(folder, outdir).absolute()}"])
