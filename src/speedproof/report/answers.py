@@ -103,7 +103,8 @@ def attack(case: Case) -> str:
         return f'Stages: {words.NOT_MEASURED}. Mark the parts of a valid path with speedproof.device.stage("name").'
     first = advice.ranked(rows[-1])[0]
     marked, plain = first.seconds / first.share, rows[-1]["seconds"]
-    caveat = f" The shares are rough: with its stages marked, a call took {words.duration(marked)}, not {words.duration(plain)}."
+    took = f"{words.duration(marked)}, not {words.duration(plain)}"
+    caveat = f" The shares are rough: with its stages marked, a call took {took}."
     return (
         f"Attack “{first.name}” first: it is {words.percent(first.share)} of {rows[-1]['backend']}'s time in "
         f"{case.name}. Twice as fast, it would give {words.ratio(first.gain(2))}; "
