@@ -15,6 +15,7 @@ include: "rules/common.smk"
 include: "rules/prepare.smk"
 include: "rules/run.smk"
 include: "rules/validate.smk"
+include: "rules/shard.smk"
 include: "rules/report.smk"
 
 
@@ -37,4 +38,5 @@ onsuccess:
 
 
 onerror:
+    report_lost_jobs()
     print_outcome()

@@ -13,6 +13,23 @@ scale: default
 # off: leave the GPU path out.
 gpu: auto
 
+# benchmark: time and validate every path.
+# production: run the fast path alone, once, and validate a sample of `sample` items against the reference.
+mode: benchmark
+sample: 32
+
+# Scatter each case over so many jobs, and gather it. A benchmark does this too, and checks it against the reference.
+shards: 1
+
+# For `--profile profiles/slurm`. null: the site's default.
+slurm:
+  account: null
+  cpu_partition: null
+  gpu_partition: null
+  exclusive: true # Timed jobs hold their node alone. Set false where the site forbids that.
+  memory_mb: 4000 # Of the smallest job. A case's size adds to both, and each retry doubles them.
+  minutes: 10
+
 # Seeds the generated data.
 seed: 0
 
@@ -41,6 +58,7 @@ timing:
 #         input: embeddings.npz
 #         num_simhash_projections: 5
 #     only: [mine]              # Run these cases and no others.
+#     shards: 16
 #     tolerances:
 #       documents: {atol: 1e-6}
 workloads: {}

@@ -6,9 +6,14 @@ rule prepare:
         CASE / "prepare.json",
     log:
         LOGS / "prepare.log",
+    retries: cluster.ATTEMPTS - 1
+    group:
+        group_for("prepare")
     conda:
         "../envs/speedproof.yaml"
     threads: ALL_CORES
+    resources:
+        **needs("prepare"),
     params:
         job=job_for("prepare"),
     script:

@@ -7,8 +7,13 @@ rule validate:
         CASE / "{backend}.verdict.json",
     log:
         LOGS / "{backend}.verdict.log",
+    retries: cluster.ATTEMPTS - 1
+    group:
+        group_for("{backend}.verdict")
     conda:
         "../envs/speedproof.yaml"
+    resources:
+        **needs("{backend}.verdict"),
     params:
         job=job_for("{backend}.verdict"),
     script:

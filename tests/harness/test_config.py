@@ -84,7 +84,8 @@ def test_a_change_reaches_just_the_jobs_that_depend_on_it(plan, tmp_path):
     base = "workloads:\n  fde:\n    only: [tiny, mine]\n    cases: {mine: {input: a.npz}}\n"
 
     def keys(text):
-        return {(case.name, step): job.key for case in plan(text).cases.values() for step, job in case.jobs.items()}
+        own = [case for case in plan(text).cases.values() if case.name in ("tiny", "mine")]
+        return {(case.name, step): job.key for case in own for step, job in case.jobs.items()}
 
     before = keys(base)
 

@@ -44,6 +44,7 @@ def run(
     scale: Scale = None,
     config: ConfigFile = None,
     outdir: Outdir = None,
+    profile: Annotated[str | None, typer.Option(help="slurm, or the folder of a Snakemake profile.")] = None,
 ) -> None:
     """Prepare, run, validate and report. Flags after -- go to Snakemake.
 
@@ -54,7 +55,7 @@ def run(
     from speedproof.report import print_outcome
 
     status, plan = run_snakemake(
-        configuration.load(config, _flags(workloads, scale, outdir)), context.meta["passed_on"]
+        configuration.load(config, _flags(workloads, scale, outdir)), context.meta["passed_on"], profile
     )
     if plan:
         print_outcome(plan)

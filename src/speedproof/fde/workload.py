@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from speedproof import ragged
 from speedproof.device import Device
 from speedproof.errors import InputError, unknown, whole
 from speedproof.fde import quality, synthetic
@@ -108,6 +109,24 @@ class Fde(Workload):
     def cuda(self, data: Data, device: Device) -> Iterator[Data]:
         return _encode(data, device)
 
+    def count(self, data: Data) -> int:
+        return len(data["document_lengths"])
+
+    def select(self, data: Data, indices: np.ndarray) -> Data:
+        """The queries go with the first document."""
+        lengths = data["document_lengths"]
+        shared = {key: data[key] for key in data if key == "config" or (key.startswith("query_") and indices[0] == 0)}
+        vectors = ragged.take(data["document_vectors"], lengths, indices)
+        return {**shared, "document_vectors": vectors, "document_lengths": lengths[indices]}
+
+    def rows(self, data: Data, outputs: Data, indices: np.ndarray) -> Data:
+        return {"queries": np.arange(len(data.get("query_lengths", ())))}
+
+    def demand(self, case: Data, input_bytes: int) -> tuple[float, float]:
+        """Everything streams, so memory ends at a few blocks."""
+        size = input_bytes or case.get("documents", 0) * case.get("tokens", 128) * 512
+        return min(3 * size, 4 * _BLOCK_BYTES), size / 2e7
+
     def size(self, data: Data) -> tuple[int, str]:
         return len(data["document_vectors"]), "tokens"
 
@@ -122,7 +141,7 @@ class Fde(Workload):
         )
 
     def check(self, data: Data, outputs: Data) -> dict[str, float]:
-        if "queries" not in outputs:
+        if "maxsim_ranking" not in data:
             return {}
         ranked, exact = quality.rank(outputs["queries"], outputs["documents"]), data["maxsim_ranking"]
         found = {"Recall@10 of MaxSim's best": quality.recall(ranked, exact)}

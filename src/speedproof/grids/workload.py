@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from speedproof import ragged
 from speedproof.device import Device
 from speedproof.errors import InputError, unknown, whole
 from speedproof.grids import io, reference, synthetic
@@ -100,6 +101,28 @@ class Grids(Workload):
 
     def cuda(self, data: Data, device: Device) -> Data:
         return self._run(data, device)
+
+    def count(self, data: Data) -> int:
+        """The items are tasks, or else grids."""
+        return len(data.get("pairs", data["shapes"]))
+
+    def select(self, data: Data, indices: np.ndarray) -> Data:
+        tasks = {"pairs": data["pairs"][indices]} if "pairs" in data else {}
+        grids = ragged.rows_of(2 * data["pairs"][:, 1], indices) if tasks else indices
+        cells = ragged.take(data["cells"], data["shapes"].prod(axis=1), grids)
+        return {**data, **tasks, "cells": cells, "shapes": data["shapes"][grids]}
+
+    def rows(self, data: Data, outputs: Data, indices: np.ndarray) -> Data:
+        if data["job"] == "programs":
+            return {}
+        counts = np.full(self.count(data), len(outputs["shapes"]) // self.count(data))
+        grids = ragged.rows_of(2 * np.diff(data["pairs"]).ravel() if "pairs" in data else counts, indices)
+        return {"shapes": grids, "cells": ragged.rows_of(outputs["shapes"][:].prod(axis=1), grids)}
+
+    def demand(self, case: Data, input_bytes: int) -> tuple[float, float]:
+        tasks, grids = case.get("tasks", input_bytes / 5000 or 400), case.get("grids", 0)
+        programs = case.get("max_programs", 2000) if case.get("job", "search") == "search" else 100
+        return 20 * input_bytes + 5000 * grids, 5e-4 * tasks * programs + 2e-5 * grids
 
     def size(self, data: Data) -> tuple[int, str]:
         if data["job"] == "programs":

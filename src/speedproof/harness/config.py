@@ -14,7 +14,13 @@ from speedproof.harness.contract import SCALES
 
 FORMAT_VERSION = 1
 Config = dict[str, Any]
-_KINDS = {"object": "a mapping of keys to values", "array": "a list", "integer": "a whole number", "string": "text"}
+_KINDS = {
+    "object": "a mapping of keys to values",
+    "array": "a list",
+    "integer": "a whole number",
+    "string": "text",
+    "boolean": "true or false",
+}
 
 
 def workflow_folder() -> Path:
@@ -53,7 +59,9 @@ def _as_meant(value: Any, schema: Mapping[str, Any]) -> Any:
         return (
             "off" if value is False or value == "False" else value.strip().lower() if isinstance(value, str) else value
         )
-    if kinds == "string" and type(value) is int:
+    if kinds == "boolean" and isinstance(value, str):
+        return {"true": True, "false": False}.get(value.lower(), value)
+    if "string" in kinds and type(value) is int:
         return str(value)
     if isinstance(value, str) and "string" not in kinds and SCIENTIFIC.fullmatch(value):
         value = float(value)

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -104,6 +104,16 @@ def are_tolerances(value: Any) -> bool:
     return isinstance(value, Mapping) and all(isinstance(item, Tolerance) for item in value.values())
 
 
+def _appended(parts: Sequence[Data]) -> Iterator[Data]:
+    single: dict[str, Any] = {}
+    for part in parts:
+        block = {name: value for name, value in part.items() if name not in single}
+        for name, value in part.items():
+            if not getattr(value, "ndim", 0) and single.setdefault(name, value) != value:
+                raise InputError(f"the shards differ in {name!r}; define merge(parts) to combine them.")
+        yield block
+
+
 class Workload:
     """A job with a plain reference and, optionally, tuned paths that must agree with it.
 
@@ -165,6 +175,32 @@ class Workload:
     def work(self, data: Data) -> Work:
         """Optional: counted flops, bytes and launches, for the performance model."""
         raise NotImplementedError
+
+    def count(self, data: Data) -> int:
+        """Optional, with `select`: the number of items, for shards and for validating a sample."""
+        raise NotImplementedError
+
+    def select(self, data: Data, indices: "np.ndarray") -> Data:
+        """The data of these items alone, which ascend. Large arrays are read-only maps: read only what is needed."""
+        raise NotImplementedError
+
+    def merge(self, parts: Sequence[Data]) -> Blocks:
+        """The whole's outputs from the shards'. By default arrays are appended, and single values must agree."""
+        return _appended(parts)
+
+    def rows(self, data: Data, outputs: Data, indices: "np.ndarray") -> Mapping[str, "np.ndarray"] | None:
+        """Optional: these items' rows in each output that hasn't one row for each item. `outputs` are HDF5 datasets.
+
+        None says that items have no rows of their own, which is the default for a workload that defines `merge`.
+        """
+        return None if defines(type(self), "merge") else {}
+
+    def check_shards(self, data: Data) -> None:
+        """Optional: raise `InputError` for a case whose shards would not merge into its result."""
+
+    def demand(self, case: Data, input_bytes: int) -> tuple[float, float]:
+        """Optional: roughly the bytes of memory that the case needs, and the reference's seconds, for a scheduler."""
+        return 3 * input_bytes, input_bytes / 1e7
 
     def tracked_files(self, case: Data) -> Iterable[Path]:
         """Optional: files that a case reads beside those that its `input` names."""

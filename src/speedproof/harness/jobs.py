@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
@@ -22,13 +23,14 @@ from speedproof.harness.provenance import hash_file
 
 FORMAT_VERSION = 1
 Status = dict[str, Any]
+_MAYBE_MEMORY = "; it may have run out of memory"
 
 
 @dataclass(frozen=True)
 class Job:
     """`step` is prepare, reference, cpu or gpu, or one of the last three with ".verdict" to validate it.
 
-    A variant's step is "cpu-" or "gpu-" and its name.
+    A variant's step is "cpu-" or "gpu-" and its name. A case in shards has "shard-0" and so on, and "gathered".
     """
 
     step: str
@@ -48,6 +50,10 @@ class Job:
         return self.step if self.step.endswith(".verdict") else self.step.partition("-")[0]
 
     @property
+    def uses_gpu(self) -> bool:
+        return self.kind == "gpu" or bool(self.options.get("gpu"))
+
+    @property
     def key(self) -> str:
         """Changes whenever the job has to run again."""
         return fingerprint([self.step, self.workload, self.case, self.options, self.code, self.after])
@@ -58,6 +64,18 @@ class Job:
 
 def fingerprint(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def node_id() -> str:
+    return fingerprint(socket.gethostname())
+
+
+def shard_step(index: int) -> str:
+    return f"shard-{index}"
+
+
+def skipped(message: str) -> Status:
+    return {"status": "skipped", "message": message}
 
 
 def read_status(folder: Path, step: str) -> Status:
@@ -78,7 +96,11 @@ def is_current(folder: Path, job: Job, *, require_gpu: bool) -> bool:
     return (
         status.get("key") == job.key
         and status["status"] != "failed"
-        and not (require_gpu and job.kind == "gpu" and not (missing or status.get("backend") == "cuda"))
+        and not (
+            require_gpu
+            and job.uses_gpu
+            and not (missing or status.get("backend") == "cuda" or status.get("items") == 0)
+        )
         and not (missing and importlib.util.find_spec(missing))
         and not (status.get("needs_compiler") and find_compiler())
         and all(
@@ -99,13 +121,13 @@ def execute(
     log.parent.mkdir(parents=True, exist_ok=True)
     (folder / f"{job.step}.json").unlink(missing_ok=True)
     for stale in (*folder.glob(f"{job.step}.*h5"), *folder.glob(f".{job.step}.*h5.*.partial")):
-        stale.unlink()
+        stale.unlink(missing_ok=True)
 
     threads = 1 if job.step == "reference" else min(threads, job.options.get("threads") or threads, available_cores())
     variables = dict.fromkeys(THREAD_VARIABLES, str(threads))
     with ExitStack() as stack:
         gpu, problem = None, None
-        if job.kind == "gpu":
+        if job.uses_gpu:
             gpu = probe.probe()
             if gpu.state == "usable":
                 variables["CUDA_VISIBLE_DEVICES"] = stack.enter_context(lease())
@@ -113,9 +135,10 @@ def execute(
             problem = f"a GPU is required, but there is no usable one: {gpu.reason}"
         else:
             request = {"job": asdict(job), "folder": str(folder.absolute()), "gpu": gpu and asdict(gpu)}
-            problem = _run_child(request, variables, log, seconds)
+            problem = _run_child({**request, "parent": os.getpid()}, variables, log, seconds)
     if problem or not (folder / f"{job.step}.json").exists():
-        write_status(folder, job, {"status": "failed", "message": problem or "the process ended without a result"})
+        status = {"status": "failed", "message": problem or "the process ended without a result"}
+        write_status(folder, job, {**status, "out_of_memory": _MAYBE_MEMORY in status["message"]})
     return read_status(folder, job.step)
 
 
@@ -136,7 +159,7 @@ def _run_child(request: dict[str, Any], variables: dict[str, str], log: Path, se
             return f"stopped at its time limit of {seconds:.0f} s"
     if code < 0:
         with suppress(ValueError):
-            hint = "; it may have run out of memory" if -code == signal.SIGKILL else ""
+            hint = _MAYBE_MEMORY if -code == signal.SIGKILL else ""
             return f"the process was killed by {signal.Signals(-code).name}{hint}"
     return f"the process ended with exit status {code}" if code else None
 

@@ -26,6 +26,12 @@ class Case:
     jobs: dict[str, Job]
     gpu_is_off: bool
     """The workload has a GPU path, which the config leaves out."""
+    demand: tuple[float, float]
+    """Bytes, and the reference's seconds."""
+
+    @property
+    def is_production(self) -> bool:
+        return "reference" not in self.jobs
 
 
 def slug(name: str) -> str:
@@ -65,7 +71,11 @@ class Plan:
             raise InputError("config: timing.min_repeats is more than timing.max_repeats.")
 
         sources: dict[str, str] = {}
-        for source in dict.fromkeys(config["run"] or registry.installed()):
+        # In production, naming a workload's case is enough to leave the other workloads out.
+        named = [
+            name for name in config["workloads"] if name in registry.installed() and config["mode"] == "production"
+        ]
+        for source in dict.fromkeys(config["run"] or named or registry.installed()):
             for name in registry.load(source):
                 if sources.setdefault(name, source) != source:
                     raise InputError(f"{sources[name]} and {source} both have a workload named {name!r}.")
@@ -87,6 +97,8 @@ class Plan:
         unlisted = {"smoke": [first], "check": workload.scales.get("default", workload.cases)}
         scaled = workload.scales.get(self.config["scale"], unlisted.get(self.config["scale"], workload.cases))
         selected = section.get("only") or [*scaled, *(name for name in changes if name not in workload.cases)]
+        if self.config["mode"] == "production" and changes:
+            selected = section.get("only") or list(changes)
 
         tolerances = {name: asdict(tolerance) for name, tolerance in workload.tolerances.items()}
         for name, values in section.get("tolerances", {}).items():
@@ -136,7 +148,9 @@ class Plan:
 
         stamps = [(path.stat().st_size, path.stat().st_mtime_ns) for path in files]
         framework = provenance.hash_parts("harness", "device", "files")
-        add("prepare", {"changes": dict(changes), "seed": self.config["seed"]}, [stamps, framework])
+        shards, is_production = self._shards(workload), self.config["mode"] == "production"
+        prepared = {"changes": dict(changes), "seed": self.config["seed"], **({"sharded": True} if shards else {})}
+        add("prepare", prepared, [stamps, framework])
         has_gpu_path, gpu_is_on = defines(workload, "cuda"), self.config["gpu"] != "off"
         added = [name for name in tolerances if name not in workload.tolerances]
         threaded = {"timing": self.config["timing"], "threads": self.config["threads"]}
@@ -151,12 +165,36 @@ class Plan:
                 own = {output: asdict(tolerance) for output, tolerance in (variant.tolerances or {}).items()}
                 options = {**paths[kind], "variant": label, "advisory": bool(variant.advisory)}
                 runs.append((f"{kind}-{slug(label)}", options, {**tolerances, **own}))
-        for step, options, allowed in runs:
+        for step, options, allowed in [] if is_production else runs:
             add(step, options, made["prepare"].key)
             add(f"{step}.verdict", {"tolerances": allowed, "added": added}, [made["reference"].key, made[step].key])
+        sample = {"sample": self.config["sample"], "seed": self.config["seed"]} if is_production else {}
+        for index in range(shards):
+            options = {"index": index, "shards": shards, "gpu": has_gpu_path and gpu_is_on}
+            add(jobs.shard_step(index), {**options, **({} if index else sample)}, made["prepare"].key)
+        if shards:
+            add("gathered", {"shards": shards, "needed": is_production}, made[jobs.shard_step(0)].key)
+            after = [made[step].key for step in ("reference", "gathered") if step in made]
+            add("gathered.verdict", {"tolerances": tolerances, "added": added, **sample}, after)
+        try:
+            size, seconds = workload().demand(
+                {**workload.cases.get(name, {}), **changes}, sum(one[0] for one in stamps)
+            )
+        except Exception as error:
+            raise InputError(f"demand: {registry.describe_error(error, source)}") from error
+        gpu_is_off = has_gpu_path and not gpu_is_on and not is_production
         self.cases[self.outdir / slug(workload.name) / slug(name)] = Case(
-            workload.name, name, list(map(os.fspath, files)), made, has_gpu_path and not gpu_is_on
+            workload.name, name, list(map(os.fspath, files)), made, gpu_is_off, (size, seconds)
         )
+
+    def _shards(self, workload: type[Workload]) -> int:
+        """0 where the case is only timed."""
+        count = self.config["workloads"].get(workload.name, {}).get("shards", self.config["shards"])
+        if count == 1 and self.config["mode"] != "production":
+            return 0
+        if not defines(workload, "count"):
+            raise InputError("shards and production need the workload's methods count(data) and select(data, indices).")
+        return count
 
     def case(self, workload_slug: str, case_slug: str) -> Case:
         return self.cases[self.outdir / workload_slug / case_slug]
@@ -203,4 +241,6 @@ class Plan:
             }
             for folder, case in self.cases.items()
         ]
-        return json.dumps({"config": {key: self.config[key] for key in ("scale", "seed", "timing")}, "cases": cases})
+        return json.dumps(
+            {"config": {key: self.config[key] for key in ("mode", "scale", "seed", "timing")}, "cases": cases}
+        )

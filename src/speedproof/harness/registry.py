@@ -86,11 +86,14 @@ def _from_file(path: Path) -> list[type[Workload]]:
     return classes
 
 
+_PLAIN_WORDS = ("size", "work", "count", "select", "merge", "rows", "demand")
+
+
 def _check(workload: type[Workload], where: str) -> None:
     known = [name for name in {**Workload.__annotations__, **vars(Workload)} if not name.startswith("_")]
     for name in vars(workload):
         # Short names are too near to a user's own, such as `sizes` and `worker`.
-        match = nearest(name, (one for one in known if one not in ("size", "work")), cutoff=0.85)
+        match = nearest(name, (one for one in known if one not in _PLAIN_WORDS), cutoff=0.85)
         if match and name not in known and not name.startswith("_") and match not in vars(workload):
             raise InputError(f"{where} has {name!r}; did you mean {match!r}?")
     if hasattr(workload, "gpu") and not defines(workload, "cuda"):
@@ -105,6 +108,8 @@ def _check(workload: type[Workload], where: str) -> None:
     for method in ("prepare", "reference"):
         if not defines(workload, method):
             raise InputError(f"{where} needs a method {method}.")
+    if defines(workload, "count") != defines(workload, "select"):
+        raise InputError(f"{where} needs both count(data) and select(data, indices), or neither.")
     _check_variants(workload, where)
     _check_stage_kinds(workload.stage_kinds, where)
     if workload.not_compared and (isinstance(workload.not_compared, str) or not defines(workload, "check")):

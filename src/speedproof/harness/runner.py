@@ -99,7 +99,8 @@ class Runner:
         every[-1].watches_memory = True
         if method == "reference" and 0 < stages.passed * _LONG_STAGE_SECONDS < self._checked_seconds:
             self._staged, every[-1].recording = every[-1], stages.recording  # That spares a slow path more calls.
-        every += [series(baseline, counts[-1], {})] if baseline else []
+        is_algorithm = (method, baseline) == ("cpu", "reference")
+        every += [series(baseline, 1 if is_algorithm else counts[-1], {})] if baseline else []
         timing.measure(every, self._schedule)
         return [
             {"threads": item.threads, "samples": list(map(timing.rounded, item.samples)), **item.memory}

@@ -8,9 +8,8 @@ import sys
 import traceback
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +17,14 @@ import numpy as np
 
 from speedproof.device import counters, emulator, get_device, probe, stages
 from speedproof.device.threads import thread_count
-from speedproof.errors import InputError, SpeedproofWarning, one_line, unknown
-from speedproof.harness import counting, limits, plots, provenance, registry, store, timing, validation
-from speedproof.harness.contract import Data, Tolerance, Workload, defines
-from speedproof.harness.jobs import Job, Status, read_status, write_status
+from speedproof.errors import InputError, SpeedproofWarning, one_line
+from speedproof.harness import limits, orphans, provenance, registry, shards, store, timing, verdicts
+from speedproof.harness.contract import Data, Workload, defines
+from speedproof.harness.jobs import Job, Status, node_id, read_status, skipped, write_status
 from speedproof.harness.plan import input_files
 from speedproof.harness.runner import Runner, file_sizes, variant_of
 
 MAX_EMULATED_BYTES = 16 * 2**20
-
-
-def _skipped(message: str) -> Status:
-    return {"status": "skipped", "message": message}
 
 
 class _WatchedCase(dict[str, Any]):
@@ -76,6 +71,7 @@ def prepare(job: Job, folder: Path, workload: type[Workload]) -> Status:
         "status": "ok",
         "parameters": parameters,
         "provenance": made_from,
+        **(shards.survey(job, folder, workload) if job.options.get("sharded") else {}),
         "files": file_sizes(folder, ["prepare.h5"]),
     }
 
@@ -93,10 +89,10 @@ def _needs_gpu(job: Job, workload: type[Workload]) -> bool:
 def run(job: Job, folder: Path, workload: type[Workload], gpu: probe.Probe | None) -> Status:
     prepared, variant = read_status(folder, "prepare"), variant_of(job, workload)
     if prepared["status"] != "ok":
-        return _skipped("the data could not be prepared")
+        return skipped("the data could not be prepared")
     for module in variant.needs if variant else ():
         if importlib.util.find_spec(top := module.partition(".")[0]) is None:
-            return {**_skipped(f"it needs {top}, which is not installed"), "needs_module": top}
+            return {**skipped(f"it needs {top}, which is not installed"), "needs_module": top}
     if gpu and gpu.state != "usable":
         return _emulate(job, folder, workload, prepared, gpu)
     runner, threads = Runner(job, folder, workload, prepared["provenance"]), thread_count()
@@ -106,6 +102,8 @@ def run(job: Job, folder: Path, workload: type[Workload], gpu: probe.Probe | Non
 
     # The other side of this job's ratio is timed here too, so that both are of one node.
     baseline = method if variant else None if not device else "cpu" if defines(workload, "cpu") else "reference"
+    if job.step == "cpu" and read_status(folder, "reference").get("node") not in (None, node_id()):
+        baseline = "reference"
     if baseline and not runner.warm_up(baseline, device):
         baseline = None
     first = runner.check(method, device)
@@ -121,7 +119,7 @@ def run(job: Job, folder: Path, workload: type[Workload], gpu: probe.Probe | Non
         more["device_bytes"] = device.reserved_bytes()
     if job.options.get("limits"):
         more["limits"] = limits.measure(threads, min(job.options["timing"]["budget_seconds"] / 10, 1))
-    return runner.status(method, first_call_seconds=first, timings=timings, stages=breakdown, **more)
+    return runner.status(method, node=node_id(), first_call_seconds=first, timings=timings, stages=breakdown, **more)
 
 
 def _used(job: Job, workload: type[Workload]) -> bool:
@@ -131,15 +129,13 @@ def _used(job: Job, workload: type[Workload]) -> bool:
 def _emulate(job: Job, folder: Path, workload: type[Workload], prepared: Status, gpu: probe.Probe) -> Status:
     no_gpu = "no GPU" if gpu.state == "absent" else f"no usable GPU ({gpu.reason})"
     if _needs_gpu(job, workload):
-        return _skipped(f"{no_gpu}, and this {'workload' if workload.needs_gpu else 'variant'} needs a real one")
+        return skipped(f"{no_gpu}, and this {'workload' if workload.needs_gpu else 'variant'} needs a real one")
     if not job.options["emulate"]:
-        return _skipped(f"{no_gpu}; only the smallest case is emulated")
+        return skipped(f"{no_gpu}; only the smallest case is emulated")
     if prepared["files"]["prepare.h5"] > MAX_EMULATED_BYTES:
-        return _skipped(
-            f"{no_gpu}, and the first case is over the emulator's {MAX_EMULATED_BYTES // 2**20} MiB of data"
-        )
+        return skipped(f"{no_gpu}, and the first case is over the emulator's {MAX_EMULATED_BYTES // 2**20} MiB of data")
     if emulator.find_compiler() is None:
-        return {**_skipped(f"{no_gpu}, and {emulator.build.NO_COMPILER}"), "needs_compiler": True}
+        return {**skipped(f"{no_gpu}, and {emulator.build.NO_COMPILER}"), "needs_compiler": True}
     runner = Runner(job, folder, workload, prepared["provenance"])
     for _ in range(2):  # As on a GPU, a later call is checked too.
         runner.check("cuda", get_device("emulated"))
@@ -148,68 +144,10 @@ def _emulate(job: Job, folder: Path, workload: type[Workload], prepared: Status,
     )
 
 
-def _as_checks(found: Any) -> dict[str, float | bool]:
-    if not isinstance(found, Mapping):
-        raise InputError(f'check returned {type(found).__name__}; return a dict, such as {{"sorted": True}}.')
-    checks = {str(key): np.asarray(value) for key, value in found.items()}
-    for key, value in checks.items():
-        if value.size != 1 or value.dtype.kind not in "biuf":
-            raise InputError(f"the check {key!r} must be one number, or True or False.")
-    return {key: value.item() if value.dtype.kind == "b" else float(value.item()) for key, value in checks.items()}
-
-
-def validate(job: Job, folder: Path, workload: type[Workload]) -> Status:
-    step = job.step.removesuffix(".verdict")
-    status = read_status(folder, step)
-    if status["status"] != "ok" or read_status(folder, "reference")["status"] != "ok":
-        return _skipped("" if status["status"] != "ok" else "not validated, because the reference failed")
-    tolerances = {name: Tolerance(**values) for name, values in job.options["tolerances"].items()}
-    with store.datasets(folder / "reference.h5") as outputs:
-        for name in job.options["added"] if step == "reference" else ():
-            if name not in outputs:
-                warnings.warn(f"the config's tolerances: {unknown('output', name, outputs)}", SpeedproofWarning, 1)
-    verdicts: list[Status] = []
-    for name in status["files"]:
-        comparisons = validation.compare(folder / "reference.h5", folder / name, tolerances, workload.not_compared)
-        problems = [item.problem for item in comparisons if item.problem]
-        checks: dict[str, Any] = {}
-        if defines(workload, "check") and not problems:
-            checks = _as_checks(workload().check(store.read(folder / "prepare.h5"), store.read(folder / name)))
-            failed = [key for key, value in checks.items() if value is False or not math.isfinite(value)]
-            problems += [f"the check {key!r} failed" for key in failed]
-            checks.update(dict.fromkeys(failed, False))
-        later = "in a call after the first, " if problems and name != f"{step}.h5" else ""
-        if later and status["overwritten"]:
-            problems.append(
-                f"the path keeps the array that it returned as {status['overwritten'][0]!r}, so the harness overwrote "
-                "it between calls: compute it anew, or return a copy of a constant"
-            )
-        verdicts.append(
-            {
-                "status": "ok",
-                "valid": not problems,
-                "message": later + "; ".join(problems),
-                "comparisons": [asdict(item) for item in comparisons],
-                "checks": checks,
-            }
-        )
-        if problems:
-            return verdicts[-1]
-    worst = max(verdicts, key=lambda verdict: max(item["used"] or 0 for item in verdict["comparisons"]))
-    if step == "reference":
-        worst |= counting.count(workload, folder / "prepare.h5", folder / "reference.h5", job.source)
-    if defines(workload, "figures") and step == ("cpu" if defines(workload, "cpu") else "reference"):
-        try:
-            drawn = workload().figures(store.read(folder / "prepare.h5"), store.read(folder / f"{step}.h5"))
-            worst["figures"] = plots.stored(drawn)
-        except Exception as error:  # The result is valid all the same.
-            warnings.warn(f"no figures: {registry.describe_error(error, job.source)}", SpeedproofWarning, 1)
-    return worst
-
-
 def main() -> None:
     request = json.load(sys.stdin)
     job, folder = Job(**request["job"]), Path(request["folder"])
+    orphans.end_with(request["parent"])
     notes: dict[str, None] = {}
     show = warnings.showwarning
 
@@ -225,13 +163,17 @@ def main() -> None:
         if job.step == "prepare":
             status = prepare(job, folder, workload)
         elif job.step.endswith(".verdict"):
-            status = validate(job, folder, workload)
+            status = (shards.validate_sample if "sample" in job.options else verdicts.validate)(job, folder, workload)
+        elif job.step == "gathered":
+            status = shards.gather(job, folder, workload)
         else:
-            status = run(job, folder, workload, request["gpu"] and probe.Probe(**request["gpu"]))
+            gpu = request["gpu"] and probe.Probe(**request["gpu"])
+            status = (shards.run if job.kind == "shard" else run)(job, folder, workload, gpu)
     except Exception as error:
         if not isinstance(error, InputError):
             traceback.print_exc()
         status = {"status": "failed", "message": registry.describe_error(error, job.source)}
+        status |= {"out_of_memory": True} if isinstance(error, MemoryError) else {}
         print(status["message"], file=sys.stderr)
     write_status(folder, job, {**status, "warnings": list(notes)[:10], "sources": provenance.sources_used()})
 

@@ -1,9 +1,11 @@
 """Data and outputs between jobs: chunked HDF5, written and read in bounded blocks."""
 
+import errno
 import hashlib
 import json
 import math
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -23,6 +25,9 @@ from speedproof.harness.contract import Data
 FORMAT_VERSION = 1
 MAPPED_BYTES = 256 * 2**20
 """A larger array reaches a workload as a read-only map."""
+MAPPED_FOR_SHARDS = 2**20
+"""The same for `select`, which reads only its own items."""
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.ENOMEM)
 _SLAB_VALUES = 2**20
 _CHUNK_VALUES = 2**17
 
@@ -67,15 +72,19 @@ def _chunks(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(reversed(sizes))
 
 
-def _append(file: h5py.File, name: str, array: np.ndarray) -> None:
+def _append(file: h5py.File, name: str, array: np.ndarray, checksums: bool) -> None:
     key, is_text = quote(name, safe="").replace(".", "%2E"), array.dtype.kind == "U"
     dtype, values = (h5py.string_dtype(), array.astype(object)) if is_text else (array.dtype, array)
     if key not in file:
         if array.ndim == 0:
             file.create_dataset(key, data=values, dtype=dtype)
             return
-        unlimited = (None,) * array.ndim
-        file.create_dataset(key, (0, *array.shape[1:]), dtype, maxshape=unlimited, chunks=_chunks(array.shape))
+        layout = {
+            "maxshape": (None,) * array.ndim,
+            "chunks": _chunks(array.shape),
+            "fletcher32": checksums and not is_text,
+        }
+        file.create_dataset(key, (0, *array.shape[1:]), dtype, **layout)
     dataset = file[key]
     if array.ndim == 0 or dataset.ndim == 0:
         raise InputError(f"{name!r} is one value, so it can't be appended to; yield it in the first block alone.")
@@ -89,13 +98,15 @@ def _append(file: h5py.File, name: str, array: np.ndarray) -> None:
         dataset[(slice(start + first.start, start + first.stop), *rest)] = values[(first, *rest)]
 
 
-def write(path: Path, blocks: Iterable[Mapping[str, np.ndarray]], provenance: Mapping[str, Any]) -> str:
+def write(
+    path: Path, blocks: Iterable[Mapping[str, np.ndarray]], provenance: Mapping[str, Any], *, checksums: bool = False
+) -> str:
     """Store the blocks, appended along the first axis. Returns a hash of the contents."""
     digests: dict[str, Any] = {}
     with replacing(path) as temporary, h5py.File(temporary, "w", track_order=True, locking=False) as file:
         for block in blocks:
             for name, array in block.items():
-                _append(file, name, array)
+                _append(file, name, array, checksums)
                 digest = digests.setdefault(
                     name, hashlib.sha256(f"{name} {array.dtype.kind} {array.shape[1:]}".encode())
                 )
@@ -107,6 +118,36 @@ def write(path: Path, blocks: Iterable[Mapping[str, np.ndarray]], provenance: Ma
         file.attrs["format_version"] = FORMAT_VERSION
         file.attrs["provenance"] = json.dumps({**provenance, "contents": contents.hexdigest()})
     return contents.hexdigest()
+
+
+def make_mappable(path: Path) -> None:
+    """Store the large arrays in one piece each, so that every later job maps them where they lie."""
+
+    def is_large(dataset: h5py.Dataset) -> bool:
+        return dataset.nbytes > MAPPED_FOR_SHARDS and dataset.dtype.kind != "O"
+
+    with h5py.File(path, "r", locking=False) as old:
+        if not any(map(is_large, old.values())):
+            return
+        with replacing(path) as temporary, h5py.File(temporary, "w", track_order=True, locking=False) as new:
+            new.attrs.update(old.attrs)
+            for key, dataset in old.items():
+                if not is_large(dataset):
+                    old.copy(key, new)
+                    continue
+                copy = new.create_dataset(key, dataset.shape, dataset.dtype)
+                for index in slabs(dataset.shape):
+                    copy[index] = dataset[index]
+
+
+def link(path: Path, other: Path) -> None:
+    """A second name for a store, or a copy where the disk has no such thing."""
+    with replacing(other) as temporary:
+        try:
+            temporary.unlink()
+            os.link(path, temporary)
+        except OSError:
+            shutil.copyfile(path, temporary)
 
 
 @contextmanager
@@ -123,21 +164,31 @@ def part(dataset: h5py.Dataset, index: tuple[slice, ...]) -> np.ndarray:
     return np.asarray(dataset[index])
 
 
-def read(path: Path) -> dict[str, Any]:
+def rows(dataset: h5py.Dataset, indices: np.ndarray) -> np.ndarray:
+    """Read in runs, since h5py's own lists of indices take quadratic time."""
+    runs = np.split(indices, np.flatnonzero(np.diff(indices) != 1) + 1) if len(indices) else []
+    return np.concatenate(
+        [part(dataset, (slice(run[0], run[-1] + 1),)) for run in runs] or [part(dataset, (slice(0),))]
+    )
+
+
+def read(path: Path, mapped_bytes: int | None = None) -> dict[str, Any]:
     """Everything in the store: single values as Python's own, large arrays as read-only maps."""
     data: dict[str, Any] = {}
     with datasets(path) as stored:
         for name, dataset in stored.items():
-            if dataset.nbytes > MAPPED_BYTES and dataset.dtype.kind != "O":
-                data[name] = _mapped(dataset, path.parent)
+            if dataset.nbytes > (mapped_bytes or MAPPED_BYTES) and dataset.dtype.kind != "O":
+                data[name] = _mapped(dataset, path)
             else:
                 data[name] = part(dataset, ()) if dataset.ndim else part(dataset, ()).item()
     return data
 
 
-def _mapped(dataset: h5py.Dataset, folder: Path) -> np.memmap:
+def _mapped(dataset: h5py.Dataset, path: Path) -> np.memmap:
     """Chunks can't be mapped, so they are joined in a file that has no name and goes with the map."""
-    with tempfile.TemporaryFile(dir=folder) as file:
+    if (offset := dataset.id.get_offset()) is not None:
+        return np.memmap(path, dataset.dtype, "r", offset, dataset.shape)
+    with tempfile.TemporaryFile(dir=path.parent) as file:
         for index in slabs(dataset.shape):
             file.write(dataset[index].reshape(-1).data)
         file.flush()

@@ -4,6 +4,7 @@ import json
 import statistics
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ def _row(case: Mapping[str, Any], step: str, status: Status, verdict: Status) ->
         "variant": "default",
         "advisory": False,
         **case["variants"].get(step, {}),
-        "backend": status.get("backend", _PATHS[step.partition("-")[0]]),
+        "backend": status.get("backend", _PATHS.get(step.partition("-")[0], "cpu")),
         "status": "failed" if verdict.get("status") == "failed" else status["status"],
         "valid": verdict.get("valid"),
         "seconds": median(timings[-1]) if timings else None,
@@ -62,6 +63,26 @@ def _row(case: Mapping[str, Any], step: str, status: Status, verdict: Status) ->
     }
 
 
+def _gathered_row(case: Mapping[str, Any], statuses: Mapping[str, Status]) -> Row:
+    """Never timed: each shard makes one call, which may have to compile."""
+    status, verdict = statuses["gathered"], statuses["gathered.verdict"]
+    row = _row(case, "gathered", status, verdict)
+    row["warnings"] += status.get("shard_warnings", ())
+    shards = status.get("shards") and {**status["shards"], "file": f"{case['folder']}/{status['shards']['file']}"}
+    variant = "sharded" if "reference" in statuses else "production"
+    return {**row, "variant": variant, "speedups": {}, "shards": shards, "sample": verdict.get("sample")}
+
+
+def _status(folder: Path, step: str, key: str) -> Status:
+    with suppress(InputError):
+        if (status := read_status(folder, step)).get("key") == key:
+            return status
+    return {
+        "status": "failed",
+        "message": "the job left no result: it was stopped, never started, or its code changed meanwhile",
+    }
+
+
 def _speedups(rows: Mapping[str, Row]) -> dict[str, float | None]:
     """Each part needs both of its sides valid, and timed on the same kind of processor."""
     parts: dict[str, float | None] = dict.fromkeys(("algorithm", "threads", "hardware", "not_split", "total"))
@@ -71,9 +92,10 @@ def _speedups(rows: Mapping[str, Row]) -> dict[str, float | None]:
         return parts
     if cpu:
         one, every = median(cpu["timings"][0]), median(cpu["timings"][-1])
-        if len({row["provenance"]["hardware"]["processor"] for row in (reference, cpu)}) == 1:
-            parts["algorithm"] = reference["seconds"] / one
-            parts["total"] = reference["seconds"] / every
+        if cpu["baseline"] or len({row["provenance"]["hardware"]["processor"] for row in (reference, cpu)}) == 1:
+            # On another node than the reference's, cpu's job has timed the reference too.
+            plain = median(cpu["baseline"]) if cpu["baseline"] else reference["seconds"]
+            parts["algorithm"], parts["total"] = plain / one, plain / every
         else:
             cpu["warnings"].append("it ran on another processor than the reference, so they are not compared")
         parts["threads"] = one / every if len(cpu["timings"]) > 1 else None
@@ -107,10 +129,12 @@ def summarize(outline_json: str, outdir: Path) -> Summary:
     cases = []
     figures: dict[str, dict[str, list[plots.Stored]]] = {}
     for case in outline["cases"]:
-        statuses = {step: read_status(outdir / case["folder"], step) for step in case["steps"]}
+        steps = {step: key for step, key in case["steps"].items() if not step.startswith("shard-")}
+        statuses = {step: _status(outdir / case["folder"], step, key) for step, key in steps.items()}
         prepared = statuses["prepare"]
         if prepared["status"] != "ok":
-            statuses["reference"] = {"status": "failed", "message": f"prepare failed: {prepared['message']}"}
+            first = "reference" if "reference" in steps else "gathered"
+            statuses[first] = {"status": "failed", "message": f"prepare failed: {prepared['message']}"}
         if case["gpu_is_off"]:
             statuses["gpu"] = {"status": "skipped", "message": "the config has gpu: off"}
         rows = {
@@ -123,7 +147,9 @@ def summarize(outline_json: str, outdir: Path) -> Summary:
             rows[step]["speedups"] = _variant_speedups(rows, step, speedups)
         drawn = [figure for status in statuses.values() for figure in status.get("figures", ())]
         figures.setdefault(case["workload"], {})[case["case"]] = drawn
-        rows["reference"]["warnings"][:0] = prepared.get("warnings", ())
+        if "gathered" in steps:
+            rows["gathered"] = _gathered_row(case, statuses)
+        next(iter(rows.values()))["warnings"][:0] = prepared.get("warnings", ())
         runs += rows.values()
         cases.append(
             {

@@ -73,7 +73,7 @@ def _compare(name: str, expected: h5py.Dataset, actual: h5py.Dataset | None, tol
         want, got = store.part(expected, index), store.part(actual, index)
         for values, whose in ((want, " in the reference"), (got, "")):
             if np.isnan(values).any():
-                return invalid(f"has a NaN{whose} at {_place(index, np.isnan(values))}")
+                return invalid(f"has a NaN{whose} at {place(index, np.isnan(values))}")
         size = _finite_magnitude(want)
         allowed = tolerance.atol + tolerance.rtol * size
         if peaks is not None:
@@ -87,7 +87,7 @@ def _compare(name: str, expected: h5py.Dataset, actual: h5py.Dataset | None, tol
         if share.max() > used:
             at = np.unravel_index(share.argmax(), share.shape)
             used = float(share[at])
-            worst = f"is {got[at]:.9g} at {_place(index, share)}, where the reference has {want[at]:.9g}"
+            worst = f"is {got[at]:.9g} at {place(index, share)}, where the reference has {want[at]:.9g}"
         max_error, peak = max(max_error, float(error.max())), max(peak, float(size.max()))
         half_passes = half_passes and bool(np.all(size <= 2 * allowed))
         finite, nonzero = finite + int(np.count_nonzero(np.isfinite(want))), nonzero + int(np.count_nonzero(size))
@@ -132,7 +132,7 @@ def _row_peaks(dataset: h5py.Dataset) -> np.ndarray:
     return peaks
 
 
-def _place(index: tuple[slice, ...], scores: np.ndarray) -> list[int]:
+def place(index: tuple[slice, ...], scores: np.ndarray) -> list[int]:
     """Where in the whole array the slab's highest score is."""
     starts = [part.start for part in index] + [0] * (scores.ndim - len(index))
     return [int(start + at) for start, at in zip(starts, np.unravel_index(scores.argmax(), scores.shape), strict=True)]

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -38,12 +39,13 @@ def lock(outdir: Path) -> BaseFileLock:
     return held
 
 
-def run_snakemake(config: Config, flags: Sequence[str]) -> tuple[int, Plan | None]:
+def run_snakemake(config: Config, flags: Sequence[str], profile: str | None = None) -> tuple[int, Plan | None]:
     """Run the workflow. Returns Snakemake's exit status, and the plan whose outcome is left to print."""
     if any(flag.startswith("--configfile") for flag in flags):
         raise InputError("give a config file as --config FILE, before the --.")
     if importlib.util.find_spec("snakemake") is None:
         raise InputError("`speedproof run` needs Snakemake: install it, or use `speedproof gpu-check`.")
+    profile = None if profile == "default" else profile
     plan = Plan(config)  # A mistake is reported here, before Snakemake starts.
     outdir = plan.outdir.absolute()
     lock(outdir).release()
@@ -55,10 +57,10 @@ def run_snakemake(config: Config, flags: Sequence[str]) -> tuple[int, Plan | Non
     command = [
         sys.executable, "-P", "-m", "snakemake",
         "--configfile", str(config_file),
-        "--cores", str(available_cores()),
+        *(["--profile", str(_profile(profile))] if profile else ["--cores", str(available_cores())]),
         "--quiet", "rules", "host",
         "--snakefile", str(folder / "Snakefile"),
-        "--workflow-profile", str(folder / "profiles" / "default"),
+        "--workflow-profile", "none" if profile else str(folder / "profiles" / "default"),
         "--directory", str(outdir),
         *flags,
     ]  # fmt: skip
@@ -70,6 +72,17 @@ def run_snakemake(config: Config, flags: Sequence[str]) -> tuple[int, Plan | Non
         except BaseException:
             _stop(process)
             raise
+
+
+def _profile(name: str) -> Path:
+    """One of ours by its name, or a user's folder."""
+    ours = workflow_folder() / "profiles"
+    for folder in (ours / name, Path(name).expanduser().absolute()):
+        if any(folder.glob("config*.yaml")):
+            if folder == ours / "slurm" and not shutil.which("sbatch"):
+                raise InputError("--profile slurm needs sbatch, which is not on the PATH; run it on a login node.")
+            return folder
+    raise InputError(f"--profile {name}: give slurm, or a folder with a Snakemake profile's config.yaml.")
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

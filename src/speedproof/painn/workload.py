@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from speedproof import ragged
 from speedproof.device import Device
 from speedproof.errors import InputError, unknown, whole
 from speedproof.harness.contract import Data, Tolerance, Variant, Work, Workload
@@ -22,6 +23,7 @@ _MODEL_SIZES = {"features": weights.MAX_FEATURES, "layers": weights.MAX_LAYERS}
 _SIZES = {**_MODEL_SIZES, "molecules": 10**6, "atoms": 1000, "water_side": 100, "frames": 10**9}
 _KEYS = ("input", "weights", "energy_unit", "length_unit", *_SIZES)
 _HALF = {"energy_per_atom": Tolerance(atol=0.02), "forces": Tolerance(of_peak=0.05)}
+_BY_ATOM, _FRAMES_AT_ONCE = ("numbers", "positions"), 256
 _SMALL, _WATER = ("molecule",), ("water_192",)
 
 
@@ -79,21 +81,27 @@ class Painn(Workload):
         if ("structures" in files) + ("molecules" in case) + ("water_side" in case) != 1:
             raise InputError("give one of input: {structures: FILE}, molecules and water_side.")
 
-    def prepare(self, case: Data, rng: np.random.Generator) -> Data:
+    def prepare(self, case: Data, rng: np.random.Generator) -> Iterator[Data]:
         files = _files(case)
         if "model" in files:
             model = load_model(files["model"], case.get("energy_unit"), case.get("length_unit"))
         else:
             model = Model(synthetic.weights(rng, **{key: case[key] for key in _MODEL_SIZES if key in case}))
+        yield {"settings": json.dumps(model.settings()), **model.weights.arrays()}
+        structures: Iterator[Any]
         if "structures" in files:
-            structures = list(itertools.islice(trajectory.frames(Path(files["structures"])), case.get("frames")))
+            structures = itertools.islice(trajectory.frames(Path(files["structures"])), case.get("frames"))
         elif "molecules" in case:
-            structures = [synthetic.molecule(rng, case.get("atoms", 21)) for _ in range(case["molecules"])]
+            structures = (synthetic.molecule(rng, case.get("atoms", 21)) for _ in range(case["molecules"]))
         else:
-            structures = [synthetic.water(rng, case["water_side"])]
-        batch = batch_of(structures)
-        atoms = {name: getattr(batch, name) for name in ("numbers", "positions", "starts", "cells", "pbc")}
-        return {**atoms, "settings": json.dumps(model.settings()), **model.weights.arrays()}
+            structures = iter([synthetic.water(rng, case["water_side"])])
+        done = 0
+        while block := list(itertools.islice(structures, _FRAMES_AT_ONCE)):
+            batch, done = batch_of(block, done), done + len(block)
+            yield {
+                "sizes": np.diff(batch.starts),
+                **{name: getattr(batch, name) for name in (*_BY_ATOM, "cells", "pbc")},
+            }
 
     def tracked_files(self, case: Data) -> list[Path]:
         model = _files(case).get("model")
@@ -104,14 +112,14 @@ class Painn(Workload):
             {name: value for name, value in data.items() if "." in name}, json.loads(data["settings"])
         )
         self._model = Model(parsed, **about)
-        numbers, positions = (np.split(data[name], data["starts"][1:-1]) for name in ("numbers", "positions"))
+        numbers, positions = (np.split(data[name], np.cumsum(data["sizes"])[:-1]) for name in _BY_ATOM)
         self._structures = list(map(Structure, numbers, positions, data["cells"], data["pbc"]))
 
     def _predict(self, data: Data, **how: Any) -> Data:
         energies, forces = self._model.predict(self._structures, **how)
         # Flat, so that the tolerance's peak is that of all the forces.
         return {
-            "energy_per_atom": energies / np.maximum(np.diff(data["starts"]), 1),
+            "energy_per_atom": energies / np.maximum(data["sizes"], 1),
             "forces": np.concatenate(forces).ravel(),
         }
 
@@ -123,6 +131,22 @@ class Painn(Workload):
 
     def cuda(self, data: Data, device: Device, variant: str | None = None) -> Data:
         return self._predict(data, backend=device, variant=variant)
+
+    def count(self, data: Data) -> int:
+        return len(data["sizes"])
+
+    def select(self, data: Data, indices: np.ndarray) -> Data:
+        atoms = {name: ragged.take(data[name], data["sizes"], indices) for name in _BY_ATOM}
+        return {**data, **atoms, **{name: data[name][indices] for name in ("sizes", "cells", "pbc")}}
+
+    def rows(self, data: Data, outputs: Data, indices: np.ndarray) -> Data:
+        return {"forces": ragged.rows_of(3 * data["sizes"], indices)}
+
+    def demand(self, case: Data, input_bytes: int) -> tuple[float, float]:
+        """The reference keeps every edge's features of one structure; a file has about 50 bytes for each atom."""
+        water = 3 * case.get("water_side", 0) ** 3
+        atoms = water + case.get("molecules", 0) * case.get("atoms", 21) + input_bytes / 50
+        return 3e6 * water + 300 * atoms, 4e-3 * atoms
 
     def size(self, data: Data) -> tuple[int, str]:
         return len(data["numbers"]), "atoms"

@@ -21,6 +21,7 @@ class Walk:
     count: int
     seed: int
     frames: int
+    first: int
 
     @functools.cached_property
     def guide(self) -> np.ndarray:
@@ -48,7 +49,9 @@ def walk_of(problem: Problem, dtype: type = np.float64) -> Walk:
             out[0] = scale * (3 * (U[1] - U[0]) - (U[2] - U[1]))
             out[-1] = scale * (3 * (U[-1] - U[-2]) - (U[-2] - U[-3]))
     noise = problem.sigma * np.sqrt(problem.dt) / spacing
-    return Walk(cells, cumulative / cumulative[-1], drift, noise, problem.count, problem.seed, problem.frames)
+    return Walk(
+        cells, cumulative / cumulative[-1], drift, noise, problem.count, problem.seed, problem.frames, problem.first
+    )
 
 
 def start_of(walk: Walk) -> Walk:

@@ -45,7 +45,15 @@ class _Particles:
                 cloud.drift.reshape(len(cloud.drift), cloud.cumulative.size * len(positions)),
                 tuple(cloud.noise[[0, -1]].tolist()),
             )
-            self._source = (np.uint64(cloud.seed), cloud.cumulative, cloud.guide, drift, noise, positions, base)
+            self._source = (
+                np.uint64(cloud.seed),
+                cloud.cumulative,
+                cloud.guide,
+                drift,
+                noise,
+                positions,
+                cloud.first + base,
+            )
 
     def run(
         self,

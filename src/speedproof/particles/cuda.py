@@ -129,7 +129,7 @@ class _Cloud:
                 points = self._points[base : base + count]
             elif isinstance(self.cloud, Samples):
                 points = self.device.upload(self.cloud.points[base : base + count])
-            yield base, count, points
+            yield base + getattr(self.cloud, "first", 0), count, points
 
     def windows(self, frames: int) -> Iterator[tuple[tuple[int, int, DeviceArray], int, int, DeviceArray]]:
         """Each chunk with each range of `frames` frames, and where its particles wait between them."""

@@ -87,6 +87,8 @@ class Problem:
     coefCT: float
     count: int
     seed: int
+    first: int = 0
+    """The number of the first particle, a multiple of `TILE`. A shard has those from there on."""
 
     @property
     def frames(self) -> int:

@@ -84,27 +84,27 @@ def draw_uniforms(seed: Any, tile: int, out: Any) -> None:
 
 
 @kernel
-def _fill_normals(seed: Any, step: int, out: np.ndarray) -> None:
+def _fill_normals(seed: Any, step: int, skipped: int, out: np.ndarray) -> None:
     for axis in range(len(out)):
         for tile in range(out.shape[1] // TILE):
-            draw_normals(seed, tile, step, axis, advance(first(out), axis * out.shape[1] + tile * TILE))
+            draw_normals(seed, skipped + tile, step, axis, advance(first(out), axis * out.shape[1] + tile * TILE))
 
 
 @kernel
-def _fill_uniforms(seed: Any, out: np.ndarray) -> None:
+def _fill_uniforms(seed: Any, skipped: int, out: np.ndarray) -> None:
     for tile in range(len(out)):
-        draw_uniforms(seed, tile, advance(first(out), 3 * TILE * tile))
+        draw_uniforms(seed, skipped + tile, advance(first(out), 3 * TILE * tile))
 
 
-def normals(seed: int, step: int, count: int, axes: int) -> np.ndarray:
+def normals(seed: int, step: int, count: int, axes: int, start: int = 0) -> np.ndarray:
     """The standard normal noise, (count, axes), of the step that starts at frame `step`."""
     out = np.empty((axes, math.ceil(count / TILE) * TILE), np.float32)
-    _fill_normals(np.uint64(seed), step, out)
+    _fill_normals(np.uint64(seed), step, start // TILE, out)
     return out[:, :count].T
 
 
-def uniforms(seed: int, count: int) -> np.ndarray:
+def uniforms(seed: int, count: int, start: int = 0) -> np.ndarray:
     """The numbers, (count, 3), that place the particles at the start."""
     out = np.empty((math.ceil(count / TILE), 3, TILE))
-    _fill_uniforms(np.uint64(seed), out)
+    _fill_uniforms(np.uint64(seed), start // TILE, out)
     return out.transpose(0, 2, 1).reshape(-1, 3)[:count]

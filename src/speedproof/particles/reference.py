@@ -18,7 +18,7 @@ _PAIRS_AT_ONCE = 2**20
 
 def sample(problem: Problem) -> np.ndarray:
     """A piecewise-linear density is a mixture of one hat function for each node."""
-    grid, uniforms = problem.grid, noise.uniforms(problem.seed, problem.count)
+    grid, uniforms = problem.grid, noise.uniforms(problem.seed, problem.count, problem.first)
     cumulative = np.cumsum(problem.m0 * functools.reduce(np.multiply.outer, grid.cell_widths()))
     chosen = np.searchsorted(cumulative / cumulative[-1], uniforms[:, 0], side="right")
     nodes = np.column_stack(
@@ -76,7 +76,7 @@ def positions(cloud: Problem | Samples) -> Iterator[np.ndarray]:
         with stage("Drift"):
             slope = np.column_stack([interpolate(x, grid, gradient(U, grid, axis)) for axis in range(U.ndim)])
         with stage("Noise"):
-            dW = np.sqrt(cloud.dt) * noise.normals(cloud.seed, step, *x.shape).astype(float)
+            dW = np.sqrt(cloud.dt) * noise.normals(cloud.seed, step, len(x), x.shape[1], cloud.first).astype(float)
         with stage("Step"):
             x = confine(x - cloud.coefCT * slope * cloud.dt + cloud.sigma * dW, grid)
         yield x

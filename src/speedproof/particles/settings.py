@@ -34,10 +34,10 @@ class Task:
     costs: Costs | None
 
 
-def _as_meant(value: Any) -> Any:
+def as_meant(value: Any) -> Any:
     """YAML leaves 1e5, -.5 and (0, 1) as text."""
     if isinstance(value, list):
-        return list(map(_as_meant, value))
+        return list(map(as_meant, value))
     if not isinstance(value, str):
         return value
     if SCIENTIFIC.fullmatch(value.strip()) or re.fullmatch(r"[-+]?\d*\.?\d+", value.strip()):
@@ -51,7 +51,7 @@ def _bounds(value: Any) -> Any:
     if "(" in str(value) and len(numbers) in (2, 4):
         with suppress(ValueError):
             return np.array(numbers, float).reshape(-1, 2).squeeze().tolist()
-    return _as_meant(value)
+    return as_meant(value)
 
 
 def named(given: Mapping[Any, Any]) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def named(given: Mapping[Any, Any]) -> dict[str, Any]:
         if name in values:
             raise InputError(f"{name} is given twice.")
         is_text = name in _TEXTS or (name in io.FIELDS and not isinstance(value, list))
-        values[name] = _bounds(value) if name == "bounds" else value if is_text else _as_meant(value)
+        values[name] = _bounds(value) if name == "bounds" else value if is_text else as_meant(value)
     is_game = "terminal_cost" in values
     own = _GAME if is_game else _SOLVE
     for name in (name for name in values if name not in own):

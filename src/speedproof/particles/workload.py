@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from speedproof.particles import checks, io, problems, settings
 from speedproof.particles.api import solve_fp_system
 from speedproof.particles.dispatch import DIRECT_COST
 from speedproof.particles.game import play
-from speedproof.particles.model import Grid
+from speedproof.particles.model import TILE, Grid
 from speedproof.particles.picture import snapshots
 
 _GAUSSIAN = {"lq": problems.linear_quadratic, "lq_game": problems.lq_game}
@@ -103,6 +104,35 @@ class Particles(Workload):
     def cuda(self, data: Data, device: Device, variant: str | None = None) -> Data:
         return _solve(data, backend=device, variant=variant)
 
+    def count(self, data: Data) -> int:
+        """An item is a tile of particles, which draw their noise together."""
+        return math.ceil(json.loads(data["arguments"])["num_particles"] / TILE)
+
+    def select(self, data: Data, indices: np.ndarray) -> Data:
+        if (np.diff(indices) != 1).any():
+            raise InputError("only tiles of particles that stand in a row can be selected.")
+        arguments, first = json.loads(data["arguments"]), int(indices[0]) * TILE
+        arguments["num_particles"] = min(len(indices) * TILE, arguments["num_particles"] - first)
+        return {**data, "arguments": json.dumps(arguments), "first": first}
+
+    def check_shards(self, data: Data) -> None:
+        arguments = json.loads(data["arguments"])
+        if isinstance(arguments["bandwidth"], str) and arguments["density"] != "histogram":
+            raise InputError(
+                f"shards need a numeric bandwidth: {arguments['bandwidth']!r} depends on all the particles."
+            )
+
+    def merge(self, parts: Sequence[Data]) -> Data:
+        total, count = 0.0, 0
+        for part in parts:
+            total, count = total + part["particles"] * part["density"], count + part["particles"]
+        return {"density": total / count, "particles": count}
+
+    def demand(self, case: Data, input_bytes: int) -> tuple[float, float]:
+        count = settings.as_meant(case.get("num_particles", 5000))
+        count = whole("num_particles", count, 1)
+        return 100 * count + 10 * input_bytes, 4e-4 * count
+
     def size(self, data: Data) -> tuple[int, str]:
         is_adaptive = json.loads(data["arguments"])["bandwidth"] == "adaptive"
         return _moves(data) * (DIRECT_COST if is_adaptive else 1), "moves"
@@ -182,7 +212,13 @@ def _built_in(kind: str, case: Data) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _solve(data: Data, **how: Any) -> Data:
-    return {"density": solve_fp_system(data["m0"], data["U"], **json.loads(data["arguments"]), **how)}
+    arguments = json.loads(data["arguments"])
+    if "first" not in data:
+        density = solve_fp_system(data["m0"], data["U"], **arguments, **how)
+    else:
+        task = settings.task_of(settings.named({"m0": data["m0"], "U": data["U"], **arguments, **how}))
+        density = task.solver.solve(replace(task.problem, first=data["first"]))
+    return {"density": density, "particles": arguments["num_particles"]}
 
 
 def _moves(data: Data) -> int:

@@ -3,10 +3,13 @@
 import math
 
 from speedproof.device.crossover import Crossover, locate
-from speedproof.harness.summary import Summary
+from speedproof.harness.summary import Row, Summary
 from speedproof.report import advice, model, words
 from speedproof.report.intervals import is_noisy
 from speedproof.report.results import Case, Section, outcome, path_name
+
+_LISTED = 8
+_WORTH = 1.2  # A smaller gain is within what two runs differ by.
 
 
 def headline(summary: Summary) -> str:
@@ -15,6 +18,8 @@ def headline(summary: Summary) -> str:
         return f"Not passed: {verdict}."
     if any(row["status"] == "failed" or row["valid"] is False for row in summary["runs"]):
         return "Passed: every result is valid, but for advisory variants."
+    if any(row.get("sample") for row in summary["runs"]):
+        return "Passed: every sample is valid. In production, the reference ran on nothing else."
     return "Passed: every result is valid." if verdict == "valid" else f"Passed, but {verdict}."
 
 
@@ -53,7 +58,7 @@ def bound_text(case: Case) -> str:
 def _gpu_answer(case: Case) -> str:
     if gain := case.gpu_gain:
         low, high = gain.interval or (gain.value, gain.value)
-        answer = "is worth it" if low > 1 else "is not worth it" if high < 1 else "makes no clear difference"
+        answer = "is worth it" if low > _WORTH else "is not worth it" if high < _WORTH else "may be worth it"
         against = "cpu" if "hardware" in case.gains else "the reference, not split"
         return f"The GPU {answer}: {gain.brief} against {against}."
     bound = bound_text(case)
@@ -67,12 +72,33 @@ def _slowest_stage(case: Case) -> str:
     return f"{words.percent(first.share)} of {rows[-1]['backend']}'s time is in “{first.name}”."
 
 
+def shards_text(row: Row) -> str:
+    """Where a sharded case ran, and how much of it was validated."""
+    if not (shards := row.get("shards")):
+        return ""
+    items, sample = shards["items"], row.get("sample")
+    where = words.listing(f"{words.plural(count, 'shard')} on {name}" for name, count in shards["backends"].items())
+    text = f"{items:,} items ran in {where}: {words.duration(shards['seconds'])} of first calls in all."
+    text += f" The result is {shards['file']}."
+    if not sample:
+        return text
+    indices, seed = sample["indices"], sample["seed"]
+    if sample["is_rerun"]:
+        return (
+            f"{text} Items aren't independent, so that result itself was not compared with the reference: "
+            f"items {indices[0]:,} to {indices[-1]:,} (seed {seed}) were, as a case of their own."
+        )
+    listed = ", ".join(map(str, indices[:_LISTED])) + ", …" * (len(indices) > _LISTED)
+    return f"{text} The results of {len(indices):,} of them (seed {seed}: {listed}) were compared with the reference."
+
+
 def answer(section: Section) -> str:
     """On the main case: what each part gained, whether a GPU is worth it, and where the time goes."""
     passed, verdict = outcome(section.runs)
     case = section.main
-    parts = ["" if passed else f"Not passed: {verdict}.", _host_gains(case)]
+    parts = ["" if passed else f"It did not pass: {verdict}.", _host_gains(case)]
     parts += [_gpu_answer(case), _slowest_stage(case)] if case.host else []
+    parts += [shards_text(row) for row in case.runs if row["variant"] == "production"]
     return " ".join(filter(None, parts)) or "No speed-up was measured."
 
 
@@ -147,6 +173,6 @@ def notes(section: Section) -> list[str]:
     """Each message once, after the runs that it is about."""
     about: dict[str, list[str]] = {}
     for row in section.runs:
-        for text in filter(None, [row["message"], *row["warnings"]]):
+        for text in filter(None, [row["message"], shards_text(row), *row["warnings"]]):
             about.setdefault(text.rstrip("."), []).append(f"{row['case']} / {path_name(row)}")
     return [f"{', '.join(names)}: {text}." for text, names in about.items()]

@@ -1,5 +1,6 @@
 """The summary, by workload and case."""
 
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -94,7 +95,8 @@ class Case:
 
     def _pairs(self, part: str) -> list[tuple[Samples, Samples]]:
         def samples(path: str, at: int = -1) -> Samples:
-            return self.paths[path]["timings"][at]["samples"]
+            beside_cpu = path == "reference" and self.paths["cpu"].get("baseline")
+            return (beside_cpu or self.paths[path]["timings"][at])["samples"]
 
         if part == "algorithm":
             return [(samples("reference"), samples("cpu", 0))]
@@ -128,7 +130,7 @@ class Case:
                 for part, value in granted.items()
             }
         if row["backend"] == "cpu" and "algorithm" in self.gains:
-            return {"total": gain(self.paths["reference"]["seconds"] / row["seconds"], self._pairs(below))}
+            return {"total": gain(statistics.median(self._pairs(below)[0][0]) / row["seconds"], self._pairs(below))}
         return {"total": self.gains["total"]} if below == "total" and self.gpu_gain and "total" in self.gains else {}
 
 

@@ -175,11 +175,21 @@ def _retried(
     return pool
 
 
-def search(problem: Problem, n_samples: int, top_k: int, seed: int, model: Evaluator) -> list[Candidate]:
+def screen(problem: Problem, n_samples: int, seed: int, model: Evaluator, part: slice) -> np.ndarray:
+    """The blurred losses by which the search ranks these of its samples."""
+    points = _samples(problem, n_samples, seed)[part]
+    return model.losses(points, _spread(problem, model) / 4)[0] + problem.prior_loss(points)
+
+
+def search(
+    problem: Problem, n_samples: int, top_k: int, seed: int, model: Evaluator, losses: np.ndarray | None = None
+) -> list[Candidate]:
+    """`losses` are those of `screen`, where shards have found them."""
     with progress("Searching", None) as model.advance:
         with stage("Sample"):
             points, spread = _samples(problem, n_samples, seed), _spread(problem, model)
-            losses = model.losses(points, spread / 4)[0] + problem.prior_loss(points)
+            if losses is None:
+                losses = model.losses(points, spread / 4)[0] + problem.prior_loss(points)
             # The priors' mean always stays: no point is nearer to all that they allow.
             points = points[[0, *1 + np.argsort(losses[1:], kind="stable")[: top_k - 1]]]
         pool: _Pool = points[:0], losses[:0], points[:0]

@@ -1,19 +1,19 @@
 """The eigensolver and the fit as a workload of the workflow."""
 
 import json
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from speedproof.device import Device, stage
-from speedproof.errors import InputError, SpeedproofWarning, unknown, whole
+from speedproof.errors import InputError, unknown, whole
 from speedproof.harness.contract import Data, Tolerance, Variant, Work, Workload
 from speedproof.harness.plots import Lines
 from speedproof.spectra import eigen, io, job, search, synthetic
-from speedproof.spectra.problem import Spectrum
+from speedproof.spectra.dispatch import Evaluator
+from speedproof.spectra.problem import Spectrum, problem_of
 
 _SIZES = {
     "order": eigen.MAX_ORDER,
@@ -52,8 +52,8 @@ class Spectra(Workload):
         "search_200": {"state": "173YbOH X010", "n_samples": 200, "top_k": 20},
     }
     scales = {"check": ["search_small", "batch_100", "search_40"]}
-    tolerances = {"values": Tolerance(atol=1e-5), "losses": Tolerance(atol=1e-4)}
-    not_compared = ("vectors", "constants", "errors", "residuals", "failed")
+    tolerances = {"values": Tolerance(atol=1e-5), "losses": Tolerance(atol=1e-4), "screened": Tolerance(rtol=1e-3)}
+    not_compared = ("vectors", "constants", "errors", "residuals", "failed", "doubtful")
     variants = {
         "float32": Variant("cpu", {"variant": "float32"}, advisory=True, cases=("hamiltonians",)),
         "cuda_float32": Variant("cuda", {"variant": "float32"}, advisory=True, cases=("hamiltonians",)),
@@ -141,13 +141,20 @@ class Spectra(Workload):
             return {"values": values, "vectors": vectors}
         fit = self._fit
         given = {"state": self._state, "observed": self._observed, "priors": fit["priors"], **fit["shared"]}
-        with warnings.catch_warnings(action="ignore", category=SpeedproofWarning):  # The check reports a failure.
-            best = search.search_candidates_MAP(**given, **fit["search"], backend=backend)[0]
+        options, lines = {"n_samples": 40, "top_k": 5, "seed": 0, **fit["search"]}, dict(fit["shared"])
+        spurious, count = lines.pop("spurious", 0.05), options["n_samples"]
+        problem = problem_of(self._state, self._observed, fit["priors"], options.get("bounds"), spurious, lines)
+        model = Evaluator(problem, backend, count)
+        if "share" in data:
+            screened = search.screen(problem, count, options["seed"], model, slice(*data["share"]))
+            return {"screened": screened, "fit": data["fit"]}
+        best = search.search(problem, count, options["top_k"], options["seed"], model, data.get("screened"))[0]
         return {
             "losses": search.total_loss_MAP(**given, constants=fit["probes"], backend=backend),
             **{name: np.array(list(getattr(best, name).values())) for name in ("constants", "errors")},
             "residuals": np.array([one.residual / one.sigma for one in best.assignments]),
             "failed": best.failed,
+            "doubtful": best.doubtful,
         }
 
     def reference(self, data: Data) -> Data:
@@ -158,6 +165,35 @@ class Spectra(Workload):
 
     def cuda(self, data: Data, device: Device, variant: str | None = None) -> Data:
         return self._run(data, device, variant)
+
+    def count(self, data: Data) -> int:
+        """The items are a batch's matrices, or the candidates that a search samples."""
+        if "matrices" in data:
+            return len(data["matrices"]) if data["matrices"].ndim == 3 else 1
+        return json.loads(data["fit"])["search"].get("n_samples", 40)
+
+    def select(self, data: Data, indices: np.ndarray) -> Data:
+        if "matrices" in data:
+            return {"matrices": data["matrices"][indices]} if data["matrices"].ndim == 3 else data
+        return {"fit": data["fit"], "share": np.array([indices[0], indices[-1] + 1])}
+
+    def merge(self, parts: Sequence[Data]) -> Iterator[Data]:
+        """The best of all the shards' candidates are refined here."""
+        if "fit" not in parts[0]:
+            yield from parts
+            return
+        data = {"fit": parts[0]["fit"], "screened": np.concatenate([part["screened"] for part in parts])}
+        self.setup(data, "cpu")
+        yield self._run(data, "cpu")
+
+    def rows(self, data: Data, outputs: Data, indices: np.ndarray) -> Data | None:
+        return {} if "matrices" in data else None
+
+    def demand(self, case: Data, input_bytes: int) -> tuple[float, float]:
+        order, count = case.get("order", 400), case.get("count", case.get("fields", 1))
+        return 64 * count * order**2, 1e-9 * count * order**3 + 0.1 * case.get("n_samples", 0) + 3 * case.get(
+            "top_k", 20
+        )
 
     def size(self, data: Data) -> tuple[float, str]:
         """The sum of the blocks' cubed orders, as `auto` counts it."""
@@ -187,6 +223,7 @@ class Spectra(Workload):
         found = {
             "Peaks unmatched": np.sum(~(np.abs(outputs["residuals"]) <= 4)),
             "Fit succeeded": not outputs["failed"],
+            "Doubtful fits": float(outputs["doubtful"]),
         }
         if "truth" in data:
             worst = np.abs((outputs["constants"] - data["truth"]) / outputs["errors"]).max()
