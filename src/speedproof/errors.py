@@ -21,6 +21,17 @@ class KernelError(DeviceError):
     """A kernel doesn't compile, was launched wrongly, or broke a rule of CUDA."""
 
 
+class DiskFullError(OSError):
+    """No room to write. The message names the file."""
+
+    def __str__(self) -> str:
+        return str(self.strerror)
+
+
+class BusyError(OSError):
+    """Another run is writing the same output."""
+
+
 class SpeedproofWarning(UserWarning):
     """The result is right, but something about it deserves a look."""
 
