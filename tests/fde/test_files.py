@@ -163,7 +163,7 @@ def test_every_field_is_a_flag_and_queries_take_the_saved_config(encode, tmp_pat
     expected = fde.generate_query_fde(FLAT[:4], fde.FixedDimensionalEncodingConfig(**options), backend="reference")
     np.testing.assert_allclose(asked.encodings[0], expected, atol=1e-6)
     assert "was made with seed=5" in encode(source, "asked", "--index", "docs", "--seed", 6)[1]
-    assert "never overwritten" in encode(source, "docs", "--index", "docs")[1]
+    assert "is an input, and would be overwritten" in encode(source, "docs", "--index", "docs")[1]
 
 
 @pytest.mark.parametrize(
@@ -208,7 +208,7 @@ def test_a_truncated_file_is_refused(encode, tmp_path, name, share):
 
 def test_the_input_is_never_overwritten(encode, tmp_path):
     np.save("a.npy", padded(padding=0))
-    assert "never overwritten" in encode("a.npy", tmp_path / "a.npy")[1]
+    assert "is an input, and would be overwritten" in encode("a.npy", tmp_path / "a.npy")[1]
 
 
 @pytest.mark.parametrize("name", ["a.npz", "compressed.npz", "a.h5", "a.safetensors"])

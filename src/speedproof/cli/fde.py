@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from speedproof.cli.stopping import stoppable
 from speedproof.errors import InputError
 
 app = typer.Typer(help="MUVERA fixed-dimensional encodings.", no_args_is_help=True, rich_markup_mode=None)
@@ -28,6 +29,7 @@ def _array(what: str) -> Any:
 
 
 @app.command()
+@stoppable()
 def encode(
     source: Annotated[Path, typer.Argument(metavar="IN", help=".npz, .npy, HDF5 or safetensors; or BEIR text.")],
     target: Annotated[

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from speedproof.cli.stopping import stoppable
+
 app = typer.Typer(help="ARC tasks.", no_args_is_help=True, rich_markup_mode=None)
 
 
@@ -14,6 +16,7 @@ def _option(description: str) -> Any:
 
 
 @app.command()
+@stoppable()
 def solve(
     path: Annotated[
         Path, typer.Argument(metavar="PATH", help="A task file, a folder of them, or Kaggle's combined file.")

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from speedproof.cli.stopping import stoppable
+
 app = typer.Typer(help="Energies and forces from a PaiNN model.", no_args_is_help=True, rich_markup_mode=None)
 _UNITS_DIFFER = 3
 
@@ -14,6 +16,7 @@ def _option(description: str, *names: str) -> Any:
 
 
 @app.command()
+@stoppable()
 def predict(
     model: Annotated[
         Path, typer.Argument(metavar="MODEL", help="NAME.npz with NAME.json, or a SchNetPack checkpoint.")
@@ -41,9 +44,9 @@ def predict(
     from speedproof.painn import job, load_model
     from speedproof.painn.model import Method
 
-    job.check_target(target, source, model)
     loaded, names = load_model(model, energy_unit, length_unit), {"energy": energy_label, "forces": forces_label}
-    outcome = job.predict_file(loaded, source, target, Method(backend, variant), names, unit, kind, elements)
+    method = Method(backend, variant)
+    outcome = job.predict_file(loaded, source, target, method, names, unit, kind, elements, job.model_files(model))
     energy = outcome.energy_unit or "the model's unit"
     units = {"energy": energy, "forces": f"{energy} per {'angstrom' if outcome.length_unit else 'unit of length'}"}
     backends = " and ".join(outcome.backends)

@@ -5,10 +5,13 @@ from typing import Annotated
 
 import typer
 
+from speedproof.cli.stopping import stoppable
+
 app = typer.Typer(help="The Fokker-Planck equation, by particles.", no_args_is_help=True, rich_markup_mode=None)
 
 
 @app.command()
+@stoppable()
 def solve(
     problem: Annotated[
         Path, typer.Argument(metavar="PROBLEM.yaml", help="The arguments of solve_fp_system or solve_mfg.")

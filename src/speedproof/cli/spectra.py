@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from speedproof.cli.stopping import stoppable
+
 app = typer.Typer(help="Molecular spectra.", no_args_is_help=True, rich_markup_mode=None)
 
 
@@ -13,6 +15,7 @@ def _option(description: str, **more: Any) -> Any:
 
 
 @app.command()
+@stoppable()
 def fit(
     state: Annotated[
         str, typer.Argument(metavar="STATE", help="A YAML file with the priors, or a built-in state's name.")

@@ -74,10 +74,12 @@ class Budget:
     bytes: int
     row_bytes: int  # What each document costs beside its tokens.
     documents: int = 2**16
+    first: int = 0
+    """A collection is read from this document on."""
 
     def cut(self, offsets: np.ndarray, token_bytes: int) -> Iterator[tuple[int, int]]:
         """Ranges of documents that each fit."""
-        count, start = len(offsets) - 1, 0
+        count, start = len(offsets) - 1, self.first
 
         def cost(stop: int) -> int:
             return int(offsets[stop]) * token_bytes + stop * self.row_bytes

@@ -91,9 +91,11 @@ def text_collection(path: Path, side: str, model: str, backend: str, only: Conta
     colbert = _load(model, resolve(backend))
 
     def read(budget: Budget) -> Iterator[Batch]:
-        remaining = records()
+        # Texts are padded in groups, so only the same groups give the same bits.
+        known = budget.first % _TEXTS_AT_ONCE
+        remaining = itertools.islice(records(), budget.first - known, None)
         while texts := [text for _, text in itertools.islice(remaining, _TEXTS_AT_ONCE)]:
-            vectors = colbert.embed(texts, are_queries=side == "queries")
+            vectors, known = colbert.embed(texts, are_queries=side == "queries")[known:], 0
             yield from open_source(vectors, None, colbert.dimension, budget, "text").batches
 
     return Collection(file, side, len(ids), colbert.dimension, ids, read)

@@ -1,8 +1,9 @@
 """Stored encodings: float32 rows in one file, and what they mean in a JSON file beside it."""
 
+import io
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,8 @@ from speedproof.device.memory import aligned_empty
 from speedproof.errors import InputError, one_line
 from speedproof.fde.config import FixedDimensionalEncodingConfig, Settings, to_json
 from speedproof.fde.draws import draw
-from speedproof.files.atomic import replacing
+from speedproof.files.atomic import replacing, write_text
+from speedproof.files.checkpoint import Checkpoint
 from speedproof.files.text import read_versioned_json, require_file
 
 FORMAT_VERSION = 1
@@ -96,20 +98,49 @@ class IndexWriter:
         self._file.flush()
         self._count += len(rows)
 
-    def result(self) -> np.ndarray:
-        shape = (self._count, self._width)
+    def _header(self, count: int) -> bytes:
+        header, shape = io.BytesIO(), (count, self._width)
         if self._offset:
-            self._file.seek(0)
-            np.lib.format.write_array_header_1_0(self._file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+            np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        return header.getvalue()
+
+    def _described(self, count: int) -> str:
+        shape, ids = (count, self._width), None if self._ids is None else list(self._ids)
         record = {"format_version": FORMAT_VERSION, "shape": shape, "dtype": "float32", "offset": self._offset}
-        ids = None if self._ids is None else list(self._ids)
-        self._sidecar.write_text(json.dumps({**record, **self._description, "ids": ids}) + "\n", encoding="utf-8")
+        return json.dumps({**record, **self._description, "ids": ids}) + "\n"
+
+    def result(self) -> np.ndarray:
+        self._file.seek(0)
+        self._file.write(self._header(self._count))
+        self._sidecar.write_text(self._described(self._count), encoding="utf-8")
         self._file.flush()
         os.fsync(self._file.fileno())
         # An interruption between the two renames must not leave new rows beside an old description.
         sidecar(self.path).unlink(missing_ok=True)
         self._pending.close()
-        return _map(self.path, shape, self._offset, "r+")
+        return _map(self.path, (self._count, self._width), self._offset, "r+")
+
+
+class ResumingWriter(IndexWriter):
+    """Appends a known number of rows to a job's checkpoint, which becomes the file. `state()` is saved with them."""
+
+    def __init__(
+        self,
+        saved: Checkpoint,
+        count: int,
+        config: FixedDimensionalEncodingConfig,
+        settings: Settings,
+        ids: Sequence[str] | None,
+        state: Callable[[], dict[str, Any]],
+    ) -> None:
+        super().__init__(saved.target, config, settings, ids=ids, npy_header=saved.target.suffix.lower() == ".npy")
+        self._saved, self._state = saved, state
+        write_text(sidecar(self.path), self._described(count))
+        if not saved.size:
+            saved.add(0, self._header(count))
+
+    def append(self, rows: np.ndarray) -> None:
+        self._saved.add(len(rows), rows.astype("<f4", copy=False).reshape(-1), **self._state())
 
 
 def open_index(path: str | os.PathLike[str]) -> Index:

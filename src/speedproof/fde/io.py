@@ -26,7 +26,7 @@ log = logging.getLogger("speedproof.fde")
 
 @dataclass(frozen=True)
 class Collection:
-    """Documents or queries in a file. Each call of `read` starts from the first."""
+    """Documents or queries in a file. Each call of `read` starts anew, from the budget's `first`."""
 
     path: Path
     side: str
@@ -36,7 +36,7 @@ class Collection:
     read: Callable[[Budget], Iterator[Batch]]
 
     def source(self, budget: Budget) -> Source:
-        return Source(self.read(budget), self.count)
+        return Source(self.read(budget), self.count - budget.first)
 
     def name(self, index: int) -> str:
         """What an error calls an item."""
@@ -226,8 +226,8 @@ class EmbeddingsFile:
         check_count(vectors)
         lengths = whole_numbers(layout.roles["lengths"]) if "lengths" in layout.roles else None
 
-        def rows() -> Iterator[np.ndarray]:
-            for index in range(vectors.shape[0]):
+        def rows(first: int) -> Iterator[np.ndarray]:
+            for index in range(first, vectors.shape[0]):
                 values = vectors[index : index + 1][0]
                 if len(values) % dimension:
                     raise InputError(
@@ -240,7 +240,7 @@ class EmbeddingsFile:
                     )
                 yield values.reshape(-1, dimension)
 
-        return lambda budget: open_source(rows(), None, dimension, budget, f"{vectors.where}: row").batches
+        return lambda budget: open_source(rows(budget.first), None, dimension, budget, f"{vectors.where}: row").batches
 
     def _one_array_each(self, side: str, layout: layouts.Layout) -> Collection:
         dimension = items.checked_dimension(layout)
@@ -249,7 +249,8 @@ class EmbeddingsFile:
         order, ids = items.in_order(self.path, layout)
 
         def read(budget: Budget) -> Iterator[Batch]:
-            return open_source(items.read(layout, order, dimension), None, dimension, budget, "item").batches
+            remaining = items.read(layout, order[budget.first :], dimension)
+            return open_source(remaining, None, dimension, budget, "item").batches
 
         return self._collection(side, len(order), dimension, ids, read)
 

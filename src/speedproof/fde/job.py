@@ -14,8 +14,10 @@ from speedproof.fde.api import mean_of
 from speedproof.fde.colbert import DEFAULT_MODEL, text_collection
 from speedproof.fde.config import FixedDimensionalEncodingConfig, Settings, from_options, to_json
 from speedproof.fde.encode import Encoder, budget_for
-from speedproof.fde.index import IndexWriter, open_index, sidecar
+from speedproof.fde.index import ResumingWriter, open_index, sidecar
 from speedproof.fde.io import Collection, EmbeddingsFile
+from speedproof.files import checkpoint
+from speedproof.files.atomic import protect
 
 _OTHER_FORMATS = (".npz", ".h5", ".hdf5", ".safetensors", ".pt", ".json", ".jsonl", ".csv", ".parquet")
 
@@ -56,10 +58,7 @@ def _check_target(target: Path, inputs: list[Path]) -> None:
         raise InputError(
             f"{target}: the output is raw float32 rows, not {target.suffix}; name it .fde, or .npy for NumPy."
         )
-    for written in (target, sidecar(target)):
-        for path in inputs:
-            if written.exists() and path.exists() and written.samefile(path):
-                raise InputError(f"{written}: is an input, and is never overwritten; name another output.")
+    protect([target, sidecar(target)], inputs)
 
 
 def _check_room(target: Path, size: int) -> None:
@@ -68,6 +67,15 @@ def _check_room(target: Path, size: int) -> None:
         raise InputError(
             f"{target}: the encodings take {size / 1e9:,.1f} GB, but its disk has {free / 1e9:,.1f} GB free."
         )
+
+
+def _index_files(index: Path) -> list[Path]:
+    """Either of the two may name an index."""
+    return [index, index.with_suffix("") if index.suffix == ".json" else sidecar(index)]
+
+
+def _model_files(folder: Path) -> list[Path]:
+    return [folder / name for name in ("model.safetensors", "config.json", "tokenizer.json", "vocab.txt")]
 
 
 def _query_options(index: Path, flags: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,7 +119,8 @@ def encode_file(
         raise InputError("queries are centred on their index's mean, not their own; give --index instead of --center.")
     options = {**options, "encoding_type": "sum" if side == "queries" else "average"}
     Settings.of(check_options(options), is_query=side == "queries")
-    _check_target(target, [source, *map(Path, choices.values()), *([index] if index else [])])
+    inputs = [source, *map(Path, choices.values())]
+    _check_target(target, [*inputs, *(_index_files(index) if index else [])])
 
     with ExitStack() as stack:
         if beir.is_text(source):
@@ -119,22 +128,30 @@ def encode_file(
             if choices:
                 raise InputError(f"--{next(iter(choices))} has no effect on text.")
             collection = text_collection(source, side, model or DEFAULT_MODEL, backend)
+            inputs = [source, *(_model_files(Path(model)) if model else [])]
         elif model:
             raise InputError(f"--model has no effect on {source}: only .jsonl text is embedded.")
         else:
             collection = EmbeddingsFile(source, stack, memory_bytes).collection(side, choices, options.get("dimension"))
-        config = config_for(collection, options, memory_bytes)
+        # The memory limit is left out: it changes no row, and a job killed for its memory goes on with a lower one.
+        key = {**options, "choices": sorted(choices.items()), "model": model, "backend": resolve(backend)}
+        saved = stack.enter_context(checkpoint.job([sidecar(target), target], inputs, key, side, streams=True))
+        config = config_for(collection, {**options, **saved.state.get("found", {})}, memory_bytes)
         settings = Settings.of(config, is_query=side == "queries")
         if 8 * settings.width > memory_bytes:
             raise InputError(
                 f"a row of {settings.width:,} values needs a memory limit of at least {8 * settings.width:,} bytes."
             )
-        _check_room(target, 4 * collection.count * settings.width)
-        budget = budget_for(settings, memory_bytes)
+        _check_room(target, 4 * (collection.count - saved.done) * settings.width)
+        budget = replace(budget_for(settings, memory_bytes), first=saved.done)
         encoder = Encoder(settings, backend, budget)
-        with IndexWriter(
-            target, config, settings, ids=collection.ids, npy_header=target.suffix.lower() == ".npy"
-        ) as writer:
-            encoder.encode_all(collection.source(budget), writer, collection.name)
-            writer.result()
-    return Outcome(side, collection.count, settings.width, sorted(encoder.route.used))
+        found = {"center": to_json(config)["center"]} if options.get("center") is True else {}
+
+        def state() -> dict[str, Any]:
+            return {"found": found, "backends": saved.backends(encoder.route.used)}
+
+        writer = ResumingWriter(saved, collection.count, config, settings, collection.ids, state)
+        encoder.encode_all(collection.source(budget), writer, lambda at: collection.name(budget.first + at))
+        if saved.done != collection.count:
+            raise InputError(f"{source}: changed while it was read; run again.")
+    return Outcome(side, collection.count, settings.width, saved.backends(encoder.route.used))

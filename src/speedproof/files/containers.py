@@ -153,6 +153,9 @@ def _npy(
         if is_fortran:
             return np.ascontiguousarray(source[start:stop])
         rows = np.empty((stop - start, *shape[1:]), dtype)
+        if isinstance(source, zipfile.ZipExtFile):
+            for place in range(source.tell(), offset + start * row_bytes, _READ_BYTES):
+                source.seek(place)  # An archive seeks by reading, and would hold all that it passes.
         if source.tell() != offset + start * row_bytes:
             source.seek(offset + start * row_bytes)
         target = rows.reshape(-1).view(np.uint8)

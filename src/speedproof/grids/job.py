@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from speedproof.files.atomic import protect, replacing, write_json
+from speedproof.files import checkpoint
+from speedproof.files.atomic import write_json, write_text
 from speedproof.grids import io, picture
 from speedproof.grids.search import Result, process_tasks_batch
 from speedproof.grids.tasks import Task
@@ -53,19 +54,34 @@ def _submission(loaded: io.Loaded, results: list[Result]) -> dict[str, Any]:
     }
 
 
+def _result_of(line: bytes) -> Result:
+    saved = json.loads(line)
+    attempts = [[tuple(map(tuple, grid)) for grid in own] for own in saved.pop("attempts")]
+    return Result(attempts=attempts, **saved)
+
+
+def _results(tasks: list[Task], saved: checkpoint.Checkpoint, options: dict[str, Any]) -> list[Result]:
+    found = {result.id: result for result in map(_result_of, saved.data.read_bytes().splitlines())}
+
+    def keep(result: Result) -> None:
+        saved.add(1, json.dumps(vars(result)).encode(), b"\n")
+
+    remaining = [task for task in tasks if task.id not in found]
+    found |= {result.id: result for result in process_tasks_batch(remaining, **options, on_result=keep)}
+    return [found[task.id] for task in tasks]
+
+
 def solve_files(path: Path, solutions: Path | None, outdir: Path, **options: Any) -> Outcome:
     loaded = io.load(path, solutions)
     written = submission, score_file, image = [
         outdir / name for name in ("submission.json", "score.json", "solved.png")
     ]
-    protect(written, loaded.files)
-    with replacing(submission) as temporary:  # A folder that can't be written is found before the search.
+    process_tasks_batch([], **options)  # A mistyped option is refused before it can cost the saved work.
+    with checkpoint.job(written[::-1], loaded.files, options, "tasks") as saved:
         tasks = list(loaded.tasks.values())
-        results = process_tasks_batch(tasks, **options)
-        temporary.write_text(json.dumps(_submission(loaded, results)), encoding="ascii")
-    write_json(score_file, score := {**_score(tasks, results), "problems": loaded.problems})
-    shown = [
-        pair for pair in zip(tasks, results, strict=True) if right_share(*pair) in (1, None) and any(pair[1].attempts)
-    ]
-    picture.save(shown, image)
+        results = _results(tasks, saved, options)
+        write_text(submission, json.dumps(_submission(loaded, results)))
+        write_json(score_file, score := {**_score(tasks, results), "problems": loaded.problems})
+        pairs = zip(tasks, results, strict=True)
+        picture.save([pair for pair in pairs if right_share(*pair) in (1, None) and any(pair[1].attempts)], image)
     return Outcome(loaded, score, list(written))

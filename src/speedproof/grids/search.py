@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -191,11 +191,17 @@ def _warm_up() -> None:
 
 
 def process_tasks_batch(
-    tasks: Any, seconds_per_task: float | None = 1.0, *, max_programs: int | None = None, backend: str | Device = "auto"
+    tasks: Any,
+    seconds_per_task: float | None = 1.0,
+    *,
+    max_programs: int | None = None,
+    backend: str | Device = "auto",
+    on_result: Callable[[Result], None] = lambda _: None,
 ) -> list[Result]:
     """Search each task, from its training pairs alone. Tasks share the threads, one each.
 
     With `seconds_per_task=None`, only `max_programs` bounds the search, and the results repeat exactly.
+    `on_result` gets each result as it is found, on the thread that found it.
     """
     every, route = tasks_of(tasks), Route("grids", backend)
     seconds = math.inf if seconds_per_task is None else number("seconds_per_task", seconds_per_task, 0)
@@ -209,6 +215,7 @@ def process_tasks_batch(
             search = _Search(every[at], route, seconds, most)
             search.run()
             results[at] = search.result(every[at].id)
+            on_result(results[at])
             advance(1)
 
     with progress("Searching", len(every)) as advance:

@@ -1,12 +1,18 @@
 """A trajectory through a model, a batch at a time: what `speedproof painn predict` does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from speedproof.errors import InputError
+from speedproof.files import checkpoint
+from speedproof.files.atomic import protect
 from speedproof.files.progress import progress
+from speedproof.files.text import require_file
 from speedproof.painn import labels, stored, trajectory, units
 from speedproof.painn.model import Method, Model
 from speedproof.painn.structures import batch_of
@@ -24,10 +30,8 @@ class Outcome:
     backends: list[str]
 
 
-def check_target(target: Path, source: Path, model_path: Path) -> None:
-    for path in (source, *stored.files_of(model_path)):
-        if target.exists() and path.exists() and target.samefile(path):
-            raise InputError(f"{target}: is an input, and would be overwritten; name another output.")
+def model_files(path: Path) -> list[Path]:
+    return [*stored.files_of(path if path.exists() else Path(f"{path}.npz"))]
 
 
 def _batches(frames: Iterator[Any]) -> Iterator[list[Any]]:
@@ -49,6 +53,38 @@ def _energy_factor(model: Model, unit: str | None) -> float:
     return units.EV[model.energy_unit] / units.EV[unit]
 
 
+def _predicted(model: Model, method: Method, frames: list[Any], first: int, unit: str | None) -> tuple[np.ndarray, ...]:
+    """The energies, the forces and the stresses."""
+    energy, length = _energy_factor(model, unit), units.ANGSTROM[model.length_unit or "angstrom"]
+    try:
+        found = model.evaluate(batch_of(frames, first), method)
+    except InputError as error:
+        raise InputError(str(error).replace("structure", "frame", 1)) from error
+    return found.energies * energy, found.forces * (energy / length), found.stresses * (energy / length**3)
+
+
+def _attach(
+    frames: list[Any], first: int, found: tuple[np.ndarray, ...], unit: str | None, compared: labels.Labels
+) -> None:
+    from ase.calculators.singlepoint import SinglePointCalculator
+
+    (energies, forces, stresses), stop = found, 0
+    for at, atoms in enumerate(frames):
+        start, stop = stop, stop + len(atoms)
+        results = {"energy": energies[at], "forces": forces[start:stop]}
+        try:
+            if (own := atoms.info.get("energy_unit")) in tuple(units.EV) and own != unit:
+                raise InputError(f"its energies are in {own}, as its energy_unit says; give --unit {own}.")
+            compared.compare(atoms, results)
+        except InputError as error:
+            raise InputError(f"frame {first + at}: {error}") from error
+        if atoms.pbc.all():
+            results["stress"] = stresses[at].ravel()[[0, 4, 8, 5, 2, 1]]
+        labels.keep(atoms)
+        atoms.info["energy_unit"] = unit or "unknown"
+        atoms.calc = SinglePointCalculator(atoms, **results)
+
+
 def predict_file(
     model: Model,
     source: Path,
@@ -58,41 +94,41 @@ def predict_file(
     unit: str | None,
     kind: str | None,
     elements: str | None = None,
+    model_paths: Sequence[Path] = (),
 ) -> Outcome:
-    """Energies, labels included, are in `unit` or else the model's. Lengths are ASE's Å."""
-    unit = units.named("--unit", unit, units.EV)
-    energy, length = _energy_factor(model, unit), units.ANGSTROM[model.length_unit or "angstrom"]
-    unit, compared, done, atom_count = unit or model.energy_unit, labels.Labels(names), 0, 0
-    with trajectory.writer(target) as write, progress("Predicting", None) as advance:
-        from ase.calculators.singlepoint import SinglePointCalculator
+    """Energies, labels included, are in `unit` or else the model's. Lengths are ASE's Å.
 
-        for frames in _batches(trajectory.frames(source, kind, trajectory.atomic_numbers(elements))):
+    An XYZ file grows in the checkpoint. A .traj changes its own index as it grows, so there the predictions are saved,
+    and the frames are written again.
+    """
+    unit, numbers = units.named("--unit", unit, units.EV), trajectory.atomic_numbers(elements)
+    options: dict[str, Any] = {"factor": _energy_factor(model, unit), "unit": unit, "model": model.settings()}
+    options |= {"labels": names, "format": kind, "elements": numbers, "method": (method.route.backend, method.variant)}
+    protect([target], inputs := [source, *model_paths])
+    require_file(source)
+    is_xyz, compared = trajectory.is_xyz_output(target), labels.Labels(names)
+    with ExitStack() as stack:
+        saved = stack.enter_context(checkpoint.job([target], inputs, options, "frames", streams=is_xyz))
+        write = None if is_xyz else stack.enter_context(trajectory.traj_writer(target))
+        advance = stack.enter_context(progress("Predicting", None))
+        done, earlier = (saved.done, iter(())) if is_xyz else (0, saved.arrays(3))
+        atom_count = saved.state.get("atoms", 0)
+        compared.restore(saved.state.get("errors", []))
+        for frames in _batches(trajectory.frames(source, kind, numbers, done)):
             try:
-                found = model.evaluate(batch_of(frames, done), method)
+                found = next(earlier, None) or _predicted(model, method, frames, done, unit)
+                _attach(frames, done, found, unit or model.energy_unit, compared)
             except InputError as error:
-                raise InputError(f"{source}, {str(error).replace('structure', 'frame', 1)}") from error
-            starts, energies, stresses = (
-                found.batch.starts,
-                found.energies * energy,
-                found.stresses * (energy / length**3),
-            )
-            for at, atoms in enumerate(frames):
-                results = {
-                    "energy": energies[at],
-                    "forces": found.forces[starts[at] : starts[at + 1]] * (energy / length),
-                }
-                try:
-                    if (own := atoms.info.get("energy_unit")) in tuple(units.EV) and own != unit:
-                        raise InputError(f"its energies are in {own}, as its energy_unit says; give --unit {own}.")
-                    compared.compare(atoms, results)
-                except InputError as error:
-                    raise InputError(f"{source}, frame {done + at}: {error}") from error
-                if atoms.pbc.all():
-                    results["stress"] = stresses[at].ravel()[[0, 4, 8, 5, 2, 1]]
-                labels.keep(atoms)
-                atoms.info["energy_unit"] = unit or "unknown"
-                atoms.calc = SinglePointCalculator(atoms, **results)
-                write(atoms)
-            done, atom_count = done + len(frames), atom_count + int(starts[-1])
+                raise InputError(f"{source}, {error}") from error
+            done, atom_count = done + len(frames), atom_count + len(found[1])
+            backends = saved.backends(method.route.used)
+            if write is None:
+                text = trajectory.xyz_bytes(frames, target)
+                saved.add(len(frames), text, atoms=atom_count, errors=compared.totals(), backends=backends)
+            else:
+                if done > saved.done:
+                    saved.add_arrays(len(frames), found, backends=backends)
+                for atoms in frames:
+                    write(atoms)
             advance(len(frames))
-    return Outcome(done, atom_count, unit, model.length_unit, compared, sorted(method.route.used))
+    return Outcome(done, atom_count, unit or model.energy_unit, model.length_unit, compared, saved.backends(()))

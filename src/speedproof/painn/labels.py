@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,16 @@ class Labels:
     names: dict[str, str | None]
     errors: dict[tuple[str, str], Errors] = field(default_factory=dict)
     """By the quantity, and the label's name."""
+
+    def totals(self) -> list[Any]:
+        """The errors so far as JSON, which `restore` takes."""
+        return [[*key, *np.array(astuple(errors), float).tolist()] for key, errors in self.errors.items()]
+
+    def restore(self, totals: list[Any]) -> None:
+        self.errors = {
+            (quantity, name): Errors(int(frames), int(values), *sums)
+            for quantity, name, frames, values, *sums in totals
+        }
 
     def compare(self, atoms: Any, predicted: dict[str, Any]) -> None:
         stored = {**atoms.info, **atoms.arrays, **getattr(atoms.calc, "results", {})}

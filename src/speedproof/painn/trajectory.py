@@ -53,7 +53,7 @@ def _parsed(rows: list[tuple[int, str]]) -> Any:
     return next(read_xyz(io.StringIO(text.replace("−", "-").replace("\xa0", " ")), 0))
 
 
-def _xyz_frames(path: Path) -> Iterator[Any]:
+def _xyz_frames(path: Path, first: int) -> Iterator[Any]:
     """Cut into frames here, since ASE's reader takes a blank line for the end of the file, and names no line."""
     numbered, rows = lines(path), list[tuple[int, str]]()
     for number, line in numbered:
@@ -68,6 +68,8 @@ def _xyz_frames(path: Path) -> Iterator[Any]:
             raise InputError(
                 f"{path}, line {number}: is cut short: this frame has {max(len(rows) - 1, 0)} of its {int(line)} atoms."
             )
+        if (first := first - 1) >= 0:
+            continue
         try:
             atoms = _parsed(rows)
         except Exception as error:  # Its parser raises many kinds.
@@ -150,7 +152,8 @@ def _other_frames(path: Path, kind: str) -> Iterator[Any]:
         ) from error
 
 
-def frames(path: Path, kind: str | None = None, elements: Sequence[int] = ()) -> Iterator[Any]:
+def frames(path: Path, kind: str | None = None, elements: Sequence[int] = (), first: int = 0) -> Iterator[Any]:
+    """The frames from number `first` on."""
     formats = _ase().formats
     require_file(path)
     if kind is None:
@@ -164,13 +167,15 @@ def frames(path: Path, kind: str | None = None, elements: Sequence[int] = ()) ->
     if kind not in formats.ioformats:
         raise InputError(f"{path}: {unknown('format', kind, formats.ioformats)}")
     is_xyz = kind in ("xyz", "extxyz") and path.suffix.lower() not in _ONLY_ASE_OPENS
-    every = (
-        _xyz_frames(path) if is_xyz else (_tidied(atoms, path, kind, elements) for atoms in _other_frames(path, kind))
+    others = (
+        _tidied(atoms, path, kind, elements) for atoms in itertools.islice(_other_frames(path, kind), first, None)
     )
-    if (first := next(every, None)) is None:
+    is_empty = not first
+    for atoms in _xyz_frames(path, first) if is_xyz else others:
+        is_empty = False
+        yield atoms
+    if is_empty:
         raise InputError(f"{path}: holds no structure.")
-    yield first
-    yield from every
 
 
 def atomic_numbers(symbols: str | None) -> list[int]:
@@ -183,23 +188,40 @@ def atomic_numbers(symbols: str | None) -> list[int]:
     return [known[symbol] for symbol in listed]
 
 
-@contextmanager
-def writer(path: Path) -> Iterator[Callable[[Any], None]]:
-    """A function that appends a frame. The file appears once the block succeeds."""
-    ase_io, is_zipped = _ase(), path.name.lower().endswith(".gz")
-    if _suffix(path) not in (*_XYZ, *[".traj"] * (not is_zipped)):
+def is_xyz_output(path: Path) -> bool:
+    """Else it is a .traj."""
+    if _suffix(path) not in _XYZ and path.suffix.lower() != ".traj":
         raise InputError(f"{path}: name the output .xyz, .extxyz (either may end in .gz) or .traj; those keep forces.")
-    with replacing(path) as temporary:
-        if _suffix(path) == ".traj":
-            with ase_io.Trajectory(temporary, "w") as frames:
+    return _suffix(path) in _XYZ
 
-                def write(atoms: Any) -> None:
-                    atoms.info |= {key: values for key, values in atoms.arrays.items() if key not in _KEPT_BY_TRAJ}
-                    frames.write(atoms)
 
-                yield write
-            return
-        from ase.io.extxyz import write_xyz
+def xyz_bytes(frames: Sequence[Any], path: Path) -> bytes:
+    """What appends these frames to the file `path`. A gzip file may have any number of members."""
+    from ase.io.extxyz import write_xyz
 
-        with gzip.open(temporary, "wt", 1, "utf-8") if is_zipped else temporary.open("w", encoding="utf-8") as file:
-            yield lambda atoms: write_xyz(file, [atoms])
+    text = io.StringIO()
+    for atoms in frames:
+        write_xyz(text, [atoms])
+    plain = text.getvalue().encode()
+    return gzip.compress(plain, 1, mtime=0) if path.suffix.lower() == ".gz" else plain
+
+
+class _Unnumbered(io.BufferedWriter):
+    """Without a descriptor, ASE avoids NumPy's `tofile`, which hides that the disk is full."""
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation
+
+
+@contextmanager
+def traj_writer(path: Path) -> Iterator[Callable[[Any], None]]:
+    """A function that appends a frame. The file appears once the block succeeds."""
+    with replacing(path) as temporary, _Unnumbered(io.FileIO(temporary, "w")) as file:
+        frames = _ase().Trajectory(file, "w")
+
+        def write(atoms: Any) -> None:
+            atoms.info |= {key: values for key, values in atoms.arrays.items() if key not in _KEPT_BY_TRAJ}
+            frames.write(atoms)
+
+        yield write
+        frames.close()

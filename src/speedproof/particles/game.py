@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
@@ -88,20 +89,25 @@ class _Anderson:
         )
 
 
-def play(problem: Problem, costs: Costs, solver: Solver) -> Game:
+def answer(problem: Problem, costs: Costs, solver: Solver, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The density and the value function of agents who expect the density `guess`."""
     from speedproof.particles import hjb
 
+    answered = replace(problem, U=hjb.solve(problem, costs.terminal, costs.running + costs.congestion * guess))
+    checks.check_step(answered)
+    return solver.solve(answered), answered.U
+
+
+def play(problem: Problem, costs: Costs, solver: Solver, answer: Callable[..., Any] = answer) -> Game:
     guess, mixer, residuals = np.zeros(problem.U.shape), _Anderson(costs.damping), list[float]()
     with progress("Iterating", costs.max_iterations) as advance:
         for iteration in range(costs.max_iterations):
-            answered = replace(problem, U=hjb.solve(problem, costs.terminal, costs.running + costs.congestion * guess))
-            checks.check_step(answered)
-            density = solver.solve(answered)
+            density, U = answer(problem, costs, solver, guess)
             gap = density - guess if costs.congestion else np.zeros(guess.shape)
             peaks = density.reshape(len(gap), -1).max(axis=1)
             residuals.append(float(np.max(np.abs(gap).reshape(len(gap), -1).max(axis=1) / np.maximum(peaks, 1e-300))))
             if residuals[-1] <= min(residuals):
-                best = density, answered.U
+                best = density, U
             if residuals[-1] <= costs.tolerance:
                 break
             guess = mixer.next(guess, gap) if iteration else density

@@ -1,18 +1,22 @@
 """From a problem file to an HDF5 file and a picture: what `speedproof particles solve` does."""
 
-import os
+import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from speedproof.device.dispatch import resolve
 from speedproof.errors import InputError
-from speedproof.files.atomic import replacing
+from speedproof.files import checkpoint
+from speedproof.files.atomic import naming, replacing
 from speedproof.files.text import check_version, read_yaml
 from speedproof.particles import checks, io, output, picture, settings
-from speedproof.particles.api import open_trajectories
-from speedproof.particles.game import Game, play
+from speedproof.particles.api import Solver, open_trajectories
+from speedproof.particles.game import Costs, Game, answer, play
 from speedproof.particles.model import Problem
 
 FORMAT_VERSION = 1
@@ -27,12 +31,18 @@ class Outcome:
     backends: list[str]
 
 
-def _check_targets(targets: list[Path], inputs: list[Path]) -> None:
-    for at, target in enumerate(targets):
-        if target.exists() and any(target.samefile(path) for path in inputs):
-            raise InputError(f"{target}: is an input, and would be overwritten; name another output.")
-        if any(os.path.realpath(target) == os.path.realpath(other) for other in targets[:at]):
-            raise InputError(f"{target}: is named for two outputs.")
+def _play(problem: Problem, costs: Costs, solver: Solver, saved: checkpoint.Checkpoint) -> Game:
+    """Saved iterations are mixed again, which is cheap, and gives the very guess that the earlier run had reached."""
+    earlier, room = saved.arrays(2), (saved.size + shutil.disk_usage(saved.data).free) // 4
+
+    def answer_once(*given: Any) -> tuple[np.ndarray, ...]:
+        if not (arrays := next(earlier, None)):
+            arrays = answer(*given)
+            if saved.size + 16 * problem.U.size <= room:
+                saved.add_arrays(1, arrays, backends=saved.backends(solver.backend.used))
+        return arrays
+
+    return play(problem, costs, solver, answer_once)
 
 
 def solve_file(source: Path, target: Path | None, flags: Mapping[str, Any]) -> Outcome:
@@ -51,16 +61,16 @@ def solve_file(source: Path, target: Path | None, flags: Mapping[str, Any]) -> O
     target, paths = target or source.with_name(f"{source.stem}-density.h5"), values["trajectories"]
     image = target.parent / f"{target.stem}.png"
     written = [target, image, *([paths] if isinstance(paths, Path) else [])]
-    _check_targets(written, [source, *(path for path, _ in settings.sources(values, source.parent).values())])
+    inputs = [source, *(path for path, _ in settings.sources(values, source.parent).values())]
+    options = {**flags, "backend": resolve(values["backend"])}
 
     problem, solver, game = task.problem, task.solver, None
-    with ExitStack() as stack:
-        file = stack.enter_context(
-            output.created(target, "particle density", problem, problem.U.size * (1 + bool(task.costs)))
-        )
-        canvas, trajectories = stack.enter_context(replacing(image)), open_trajectories(paths, problem, stack)
+    with checkpoint.job(written[::-1], inputs, options, "iterations") as saved, ExitStack() as stack:
+        values_held = 2 * problem.U.size + task.costs.max_iterations if task.costs else problem.U.size
+        file = stack.enter_context(output.created(target, "particle density", problem, values_held))
+        trajectories = open_trajectories(paths, problem, stack)
         if task.costs:
-            game = play(problem, task.costs, solver)
+            game = _play(problem, task.costs, solver, saved)
             arrays = {"density": game.density, "U": game.U, "residuals": game.residuals}
             problem = replace(problem, U=game.U)
         else:
@@ -68,10 +78,11 @@ def solve_file(source: Path, target: Path | None, flags: Mapping[str, Any]) -> O
         checks.note_mass(problem.grid, arrays["density"])
         if trajectories:
             solver.backend.paths(problem, trajectories.write)
-        backends = sorted(solver.backend.used)
+        backends = saved.backends(solver.backend.used)
         recorded = {key: value for key, value in values.items() if key not in (*io.FIELDS, "trajectories")}
-        output.fill_result(
-            file, problem, arrays, {**recorded, "Nt": problem.frames - 1, "backend": ", ".join(backends)}
-        )
-        picture.draw(problem, arrays["density"], canvas)
+        recorded |= {"Nt": problem.frames - 1, "backend": ", ".join(backends)}
+        with naming(target):
+            output.fill_result(file, problem, arrays, recorded)
+        with replacing(image) as canvas:
+            picture.draw(problem, arrays["density"], canvas)
     return Outcome(problem, written, float(problem.grid.integrate(arrays["density"][-1])), game, backends)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +18,13 @@ from speedproof.files.progress import progress
 from speedproof.particles.model import Piece, Problem
 
 FORMAT_VERSION = 1
+_METADATA_BYTES = 2**16
+
+
+def _reserve(path: Path, size: int) -> None:
+    if hasattr(os, "posix_fallocate"):
+        with path.open("r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, size)
 
 
 @contextmanager
@@ -29,10 +37,16 @@ def created(path: Path, kind: str, problem: Problem, values: int) -> Iterator[An
     with replacing(path) as temporary:
         if 8 * values > (free := shutil.disk_usage(temporary).free):
             raise InputError(f"{path}: needs {8 * values / 1e9:,.1f} GB, but its disk has {free / 1e9:,.1f} GB free.")
+        # HDF5 crashes the process after a write has failed, so the room is taken first. Opening gives it back.
+        _reserve(temporary, _METADATA_BYTES)
         with h5py.File(temporary, "w", locking=False) as file:
+            _reserve(temporary, _METADATA_BYTES + 8 * (values + 2 * problem.frames + sum(problem.grid.shape)))
             file.attrs.update(format=kind, format_version=FORMAT_VERSION, speedproof_version=speedproof.__version__)
             file["t"] = problem.dt * np.arange(problem.frames)
             yield file
+            file.flush()
+            size = file.id.get_filesize()
+        os.truncate(temporary, size)
 
 
 class Trajectories:

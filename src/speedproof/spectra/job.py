@@ -11,7 +11,8 @@ from typing import Any
 
 from speedproof.arguments import number
 from speedproof.errors import InputError, whole
-from speedproof.files.atomic import write_json, write_text
+from speedproof.files import checkpoint
+from speedproof.files.atomic import protect, write_json, write_text
 from speedproof.spectra import search
 from speedproof.spectra.candidates import Candidate
 from speedproof.spectra.dispatch import Evaluator
@@ -125,11 +126,12 @@ def _assignments(best: Candidate) -> str:
 
 
 def _is_own(target: Path) -> bool:
-    """Whether an earlier fit wrote it. A picture goes with the record beside it."""
-    known = target.with_suffix(".json") if target.suffix == ".png" else target
+    """Whether an earlier fit wrote it. A picture goes with the record or the constants beside it."""
+    if target.suffix == ".png":
+        return _is_own(target.with_suffix(".json")) or _is_own(target.with_name(_FILES[0]))
     try:
-        with known.open("rb") as file:
-            return re.match(_OWN_STARTS[known.suffix], file.read(200)) is not None
+        with target.open("rb") as file:
+            return re.match(_OWN_STARTS[target.suffix], file.read(200)) is not None
     except OSError:
         return False
 
@@ -140,12 +142,16 @@ def fit_file(
     targets = [outdir / name for name in _FILES]
     if outdir.exists() and not outdir.is_dir():
         raise InputError(f"{outdir}: is not a folder.")
+    protect(targets, inputs := [Path(source), peaks])
     for target in filter(Path.exists, targets):
-        if not target.is_file() or any(path.exists() and target.samefile(path) for path in (Path(source), peaks)):
-            raise InputError(f"{target}: is an input or a folder, and would be overwritten; name another --outdir.")
         if not _is_own(target):
             raise InputError(f"{target}: is not from an earlier fit; move it, or name another --outdir.")
     task = task_of(source, peaks, flags, _flag_priors(priors))
+    with checkpoint.job(targets, inputs, {}, "fits"):  # The search is one piece of work, so nothing is saved.
+        return _fit(task, targets, backend)
+
+
+def _fit(task: Task, targets: list[Path], backend: str) -> list[Candidate]:
     model = Evaluator(task.problem, backend, task.n_samples)
     found = search.search(task.problem, task.n_samples, task.top_k, task.seed, model)
     rows = [
