@@ -5,6 +5,7 @@ import pytest
 
 from speedproof import InputError, device, grids
 from speedproof.device.emulator import Emulator
+from speedproof.errors import SpeedproofWarning
 from speedproof.grids import machine
 from speedproof.grids.engine import heads
 
@@ -129,7 +130,11 @@ def test_a_bad_grid_is_named(backend, grid, message):
         (["rot9"], "step 1: unknown operation 'rot9'; did you mean 'rot90'"),
         (["rot90", ("replace", 1)], "line 2: replace takes 3 arguments, not 2"),
         ("x = rot90(J)", "line 1: unknown name 'J'"),
-        ("import os", "give `name = primitive"),
+        ("while 1: pass", "give `name = primitive"),
+        ([np.rot90], "step 1: .* is no primitive"),
+        (["rot90", "flip"], "step 2: flip is the logical not"),
+        ("def a(I):\n return rot90(I)\ndef b(I):\n return rot180(I)", "a program is one solver"),
+        ("return rot90(I)\nx = vmirror(I)", "line 2: .* ends at its return"),
         ("__import__('os').getcwd()", "is no name, number, pair or call"),
         ("rot90(", "line 1"),
     ],
@@ -137,6 +142,28 @@ def test_a_bad_grid_is_named(backend, grid, message):
 def test_a_bad_program_is_named_and_never_run(steps, message):
     with pytest.raises(InputError, match=message):
         grids.Pipeline(steps)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_programs_and_grids_as_people_write_them(backend):
+    def run(steps, given):
+        return [grids.identity(one) for one in grids.Pipeline(steps)(given, backend=backend)]
+
+    dot, largest = [[0, 0, 0], [0, 5, 0]], [("objects", True, False, True), ("argmax", grids.size), "subgrid"]
+    assert run([("upscale", 2), *largest], [dot, None]) == [((5, 5), (5, 5)), None]
+    assert run([("ofcolor", 5), ("recolor", 2), "color"], [dot]) == [2]
+    assert run([("fill", 3, {(0, 0)}), ("vconcat", [[1, 2, 3]])], [dot]) == [((3, 0, 0), (0, 5, 0), (1, 2, 3))]
+    assert run([("replace", 1, 7)], [np.eye(2) > 0, np.array([[1]]).view(np.matrix), ((1, 1.0),)]) == [
+        ((7, 0), (0, 7)),
+        ((7,),),
+        ((7, 7),),
+    ]
+    for steps in ("trim", grids.trim, 'from dsl import *\ndef solve(\n grid):\n  """Trim."""\n  return trim(grid)'):
+        assert run(steps, [np.eye(3)]) == [((1,),)]
+    objects = grids.Pipeline(largest[:1])(grids.Batch([dot]), backend=backend)
+    assert grids.Pipeline("size")(objects, backend=backend)[-1] == 1
+    with pytest.warns(SpeedproofWarning, match="check its arguments"):
+        assert run("fill(I, ofcolor(I, 5), 2)", [dot]) == [None]
 
 
 @pytest.mark.parametrize("backend", DEVICES)
@@ -173,6 +200,7 @@ def test_a_users_array_function_is_stacked_by_shape(backend):
     for op, more in (
         (turn, {}),
         (np.rot90, {"vectorized": False}),
+        (np.rot90, {}),
         (lambda stack: stack.get(), {"operation_single": np.rot90}),
     ):
         assert all(

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from speedproof import InputError, grids
+from speedproof.errors import SpeedproofWarning
 from speedproof.grids import job
 
 from support import BACKENDS, ROOT, TUNED, python, shared_data
@@ -96,6 +97,30 @@ def test_each_layout_gives_kaggles_submission_and_its_score(name, tmp_path):
     assert (tmp_path / "solved.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_solver_that_fails_everywhere_is_named():
+    with pytest.warns(SpeedproofWarning, match="program 1 fails wherever it was tried .*as tuples"):
+        assert grids.evaluate({"a": "dmirror", "b": lambda grid: grid.T}, [TURN]).tolist() == [[True], [False]]
+
+
+def test_links_placeholders_and_slips_in_a_folder(tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/linked").symlink_to(ROOT / "data/grids")
+    (tmp_path / "in/loop").symlink_to(tmp_path / "in")
+    blank = {**TURN, "test": [{"input": [[1, 2]], "output": []}]}
+    for name, value in {
+        "x_challenges": {"a": blank, "b": blank},
+        "x_solutions": {"a": [[[1], [2]]], "b": None},
+        "slip": {"training": TURN["train"], "testing": TURN["test"]},
+    }.items():
+        (tmp_path / f"in/{name}.json").write_text(json.dumps(value))
+    outcome = solve(tmp_path / "in", tmp_path)
+    assert (outcome.score["solved"], len(submission(tmp_path))) == (5, 6)
+    assert [text.split("/")[-1][:24] for text in outcome.loaded.problems] == [
+        "slip.json: holds no task",
+        "x_solutions.json: task b",
+    ]
+
+
 def test_the_score_counts_each_test_input(tmp_path):
     tasks = {"a": {**TURN, "test": [{"input": [[1, 2]]}, {"input": [[3, 4]]}]}, "b": TURN}
     (tmp_path / "t.json").write_text(json.dumps(tasks), encoding="utf-16")
@@ -114,7 +139,7 @@ def test_a_broken_task_is_named_and_costs_no_other_its_answer(tmp_path):
     for _ in range(2):  # The second time, the first one's outputs lie among the tasks.
         done = python("-m", "speedproof", "grids", "solve", ".", "--max-programs", "1500", cwd=folder)
         assert done.returncode == 2
-        assert "solved 5 of the 5" in done.stdout
+        assert "solved 5 of the 6" in done.stdout
         assert "cut.json, line 1, column" in done.stderr
         assert "both.JSON: task bad: test[0] input is ragged" in done.stderr
         assert done.stderr.count("error:") == 2

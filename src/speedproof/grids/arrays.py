@@ -13,11 +13,13 @@ from speedproof.device import Device
 from speedproof.device.dispatch import Route
 from speedproof.errors import DeviceError, InputError, one_line, whole
 from speedproof.grids.batch import listed
+from speedproof.grids.primitives import PUBLIC
 from speedproof.grids.search import process_tasks_batch
 
 Operation = Callable[[Any], Any]
 _WORTH_MEASURING = 2**16  # Cells. Less takes less time than a transfer and a launch.
 _MOST_REMEMBERED = 256
+_OF_ONE_GRID = (np.rot90, np.flip, np.flipud, np.fliplr, np.transpose, *PUBLIC.values())
 _thresholds: dict[Operation, float] = {}
 
 
@@ -73,6 +75,9 @@ def batch_grid_op_optimized(
     if not callable(op):
         raise InputError(f"op is a {type(op).__name__}; give a function. For primitives by name, use Pipeline.")
 
+    # Given a stack, a function of one grid would mix the grids, and may not fail.
+    vectorized &= op is not operation_single and op not in _OF_ONE_GRID
+
     def host(stack: np.ndarray, _: str = "") -> Any:
         if vectorized and route.backend != "reference":
             with suppress(*(Exception,) * bool(operation_single)):
@@ -125,5 +130,5 @@ class GPUBatchProcessor(KaggleGPUOptimizer):
         super().__init__(use_gpu)
         self.batch_size = whole("batch_size", batch_size, 1)
 
-    def process_tasks_batch(self, tasks: Any, **options: Any) -> Any:
-        return process_tasks_batch(tasks, **{"backend": self._backend, **options})
+    def process_tasks_batch(self, tasks: Any, *seconds: float | None, **options: Any) -> Any:
+        return process_tasks_batch(tasks, *seconds, **{"backend": self._backend, **options})

@@ -1,7 +1,8 @@
 """Grids of any shapes as rows of bytes, and back."""
 
 import itertools
-from collections.abc import Callable, Iterable
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ def checked(grid: Any, name: str) -> tuple[tuple[int, ...], ...]:
         if len(row) != len(rows[0]):
             raise InputError(f"{name} is ragged: row {i} has {len(row)} cells, but row 0 has {len(rows[0])}.")
         for j, cell in enumerate(row):
-            if not (isinstance(cell, int | float | np.integer) and not isinstance(cell, bool) and cell in range(10)):
+            if not (isinstance(cell, int | float | np.integer | np.bool_) and cell in range(10)):
                 raise InputError(f"{name} has the colour {cell!r:.20} in row {i}, column {j}; colours are 0 to 9.")
     return tuple(tuple(map(int, row)) for row in rows)
 
@@ -47,7 +48,7 @@ def _flat(grids: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
         if type(grids[0]) is np.ndarray:
             every = [grid.shape for grid in grids]
             if every.count(every[0]) == len(every):
-                shapes, cells = np.tile(every[0], (len(every), 1)), np.concatenate(grids).ravel()
+                shapes, cells = np.tile(every[0], (len(every), 1)), np.asarray(np.concatenate(grids)).ravel()
             else:
                 shapes, cells = np.array(every), np.concatenate(grids, axis=None)
         else:
@@ -69,15 +70,15 @@ class Batch:
 
         grids = listed(grids)
         rows = np.empty((len(grids), m.ROW), np.uint8)
-        flat = _flat(grids) if grids else None
+        flat, self.dtype = _flat(grids) if grids else None, dtype_of(grids)
         if grids and (flat is None or cpu.pack(*flat, rows) >= 0):
-            flat = _flat([checked(grid, f"grid {at}") for at, grid in enumerate(grids, _first)])
-            cpu.pack(*flat or (), rows)
+            grids = [grid if grid is None else checked(grid, f"grid {at}") for at, grid in enumerate(grids, _first)]
+            cpu.pack(*_flat([grid or ((0,),) for grid in grids]) or (), rows)
+            heads(rows)[[grid is None for grid in grids], 0] = m.UNDEFINED
         large = {at: grids[at] for at in np.flatnonzero(heads(rows)[:, 0]).tolist()}
         self.rows: Any = rows
         self.plain: Callable[[int], Any] = large.__getitem__
         """Gives an item that is beyond the machine."""
-        self.dtype = grids[0].dtype if grids and isinstance(grids[0], np.ndarray) else None
         if isinstance(backend, Device) or backend not in ("cpu", "auto", "reference"):
             self.rows = (backend if isinstance(backend, Device) else get_device(backend)).upload(rows)
 
@@ -94,7 +95,13 @@ class Batch:
         device = holder(self.rows)
         return device.download(self.rows) if device else self.rows
 
-    def item(self, at: int) -> Any:
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.tolist())
+
+    def __getitem__(self, at: int) -> Any:
+        return as_given(self.frozen(range(len(self))[operator.index(at)]), self.dtype)
+
+    def frozen(self, at: int) -> Any:
         return Batch.of(self.rows[at : at + 1], lambda _: self.plain(at), None).tolist()[0]
 
     def tolist(self) -> list[Any]:
@@ -116,6 +123,16 @@ class Batch:
                 cells = tuple(rows[at, m.HEAD : m.HEAD + height * width].tobytes())
                 found.append(tuple([cells[start : start + width] for start in range(0, len(cells), width)]))
         return found
+
+
+def dtype_of(grids: list[Any]) -> Any:
+    """That of the results: the first grid's, if it is an array that can hold a colour."""
+    first = next((grid for grid in grids if grid is not None), None)
+    return (
+        np.promote_types(first.dtype, np.int8 if first.dtype == bool else first.dtype)
+        if isinstance(first, np.ndarray)
+        else None
+    )
 
 
 def is_grid(value: Any) -> bool:

@@ -103,7 +103,7 @@ class _Compiler:
         if isinstance(value, _Held):
             return value
         pair = (value, value) if type(value) is int else value
-        if type(pair) is not tuple or not all(abs(part) <= 2**20 for part in pair):
+        if type(pair) is not tuple or list(map(type, pair)) != [int, int] or max(map(abs, pair)) > 2**20:
             raise _Lacking
         return self.emit("v" if pair is value else "n", m.CONSTANT, pair[0], pair[1], 0, 0)
 

@@ -20,7 +20,9 @@ def transpose_8(_: Any, source: Any, down: Any, target: Any, stride: Any) -> Any
     def build(_: Any, builder: Any, __: Any, given: Any) -> None:
         words = ir.VectorType(_WORD, 8)(ir.Undefined)
         for row in range(8):
-            words = builder.insert_element(words, builder.load(_word(builder, given[0], given[1], row), align=1), _INDEX(row))
+            words = builder.insert_element(
+                words, builder.load(_word(builder, given[0], given[1], row), align=1), _INDEX(row)
+            )
         cells = builder.bitcast(words, ir.VectorType(ir.IntType(8), 64))
         order = ir.VectorType(_INDEX, 64)([at % 8 * 8 + at // 8 for at in range(64)])
         words = builder.bitcast(builder.shuffle_vector(cells, cells, order), words.type)

@@ -1,6 +1,6 @@
 """Which of a user's programs solves which task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from speedproof.files.progress import progress
 from speedproof.grids import machine as m
 from speedproof.grids.batch import Batch
 from speedproof.grids.engine import GPU_ITEMS, Programs
-from speedproof.grids.pipeline import Pipeline
+from speedproof.grids.pipeline import Pipeline, warn_if_broken
 from speedproof.grids.primitives import frozen
-from speedproof.grids.program import Program, chained
+from speedproof.grids.program import Program
 from speedproof.grids.shapes import may_give
+from speedproof.grids.steps import program_of
 from speedproof.grids.tasks import Task, tasks_of
 
 _ITEMS_AT_ONCE = 2**13
@@ -25,7 +26,7 @@ _ITEMS_AT_ONCE = 2**13
 def _program_of(given: Any, at: int) -> Callable[..., Any]:
     try:
         if isinstance(given, str | list | tuple):
-            return Program(given) if isinstance(given, str) else chained(given)
+            return program_of(given)
         if not callable(given):
             raise InputError(f"is a {type(given).__name__}; give text, a list of steps, or a function.")
     except InputError as error:
@@ -50,6 +51,7 @@ def evaluate(programs: Sequence[Any], tasks: Any, *, backend: str | Device = "au
     """
     if isinstance(programs, str) or callable(programs):
         raise InputError("programs must be a list.")
+    programs = list(programs.values()) if isinstance(programs, Mapping) else programs
     every, route = [_program_of(one, at) for at, one in enumerate(programs)], Route("grids", backend)
     with stage("Pack"):
         tasks = tasks_of(tasks)
@@ -71,6 +73,11 @@ def evaluate(programs: Sequence[Any], tasks: Any, *, backend: str | Device = "au
                 is_hopeless = program in codes and not may_give(own, tasks[task].inputs[0], tasks[task].outputs[0])
                 solved[program, task] = not is_hopeless and _solves(own, tasks[task])
             advance(program not in codes)
+    for at, one in enumerate(every):
+        if not solved[at].any() and not getattr(one, "is_batched", False):
+            warn_if_broken(
+                f"program {at}", one.run if isinstance(one, Program) else one, (task.inputs[0] for task in tasks)
+            )
     return solved
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from speedproof.errors import InputError
 from speedproof.files import text
+from speedproof.files.folders import visible_files
 from speedproof.grids.batch import checked
 from speedproof.grids.tasks import MAX_PAIRS, Task, task_of
 
@@ -35,6 +36,8 @@ def _read(path: Path) -> Any:
                 raise InputError(f"{path}: {key!r:.60} is given twice, with different values.")
         return found
 
+    if path.suffix.lower() == ".zip":
+        raise InputError(f"{path}: is an archive; unpack it, and name the folder.")
     rows, size = [], 0
     for _, line in text.lines(path, MAX_FILE_BYTES):
         rows.append(line)
@@ -55,7 +58,9 @@ def _is_answers(data: Any) -> bool:
     """Solutions, a submission, or our own score."""
     if not isinstance(data, dict) or not data or _is_task(data):
         return False
-    return "format_version" in data or all(isinstance(value, list) for value in data.values())
+    firsts = [value[0] for value in data.values() if isinstance(value, list) and value]
+    is_answer = (isinstance(one, list) or (isinstance(one, dict) and "attempt_1" in one) for one in firsts)
+    return "format_version" in data or (any(is_answer) and not any(map(_is_task, data.values())))
 
 
 def _entries(data: Any, path: Path) -> Iterator[tuple[str, Any]]:
@@ -86,8 +91,8 @@ def _add_solutions(loaded: Loaded, path: Path) -> None:
     for name in sorted(data.keys() & loaded.tasks.keys()):
         task, where = loaded.tasks[name], f"{path}: task {name}:"
         try:
-            if len(data[name]) != (tests := len(task.inputs) - task.training):
-                raise InputError(f"{where} has {len(data[name])} solutions for {tests} test inputs.")
+            if not isinstance(data[name], list) or len(data[name]) != len(task.inputs) - task.training:
+                raise InputError(f"{where} needs a list with one grid for each test input.")
             answers = [checked(grid, f"{where} solution {at}") for at, grid in enumerate(data[name])]
             loaded.tasks[name] = dataclasses.replace(task, outputs=[*task.outputs[: task.training], *answers])
         except InputError as error:
@@ -95,10 +100,7 @@ def _add_solutions(loaded: Loaded, path: Path) -> None:
 
 
 def _task_files(folder: Path) -> list[Path]:
-    def is_hidden(path: Path) -> bool:
-        return any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
-
-    return sorted(path for path in folder.rglob("*") if path.name.lower().endswith(_ENDINGS) and not is_hidden(path))
+    return [path for path in visible_files(folder) if path.name.lower().endswith(_ENDINGS)]
 
 
 def _add_file(loaded: Loaded, path: Path, is_in_folder: bool) -> None:

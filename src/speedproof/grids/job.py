@@ -29,9 +29,10 @@ def right_share(task: Task, result: Result) -> float | None:
     return sum(hits) / len(hits) if hits else None
 
 
-def _score(tasks: list[Task], results: list[Result]) -> dict[str, Any]:
+def _score(tasks: list[Task], results: list[Result], broken: int) -> dict[str, Any]:
     shares = [right_share(*pair) for pair in zip(tasks, results, strict=True)]
     known = [share for share in shares if share is not None]
+    known += [0] * broken if known else []
     return {
         "format_version": SCORE_VERSION,
         "with_a_program": sum(bool(result.programs) for result in results),
@@ -81,7 +82,13 @@ def solve_files(path: Path, solutions: Path | None, outdir: Path, **options: Any
         tasks = list(loaded.tasks.values())
         results = _results(tasks, saved, options)
         write_text(submission, json.dumps(_submission(loaded, results)))
-        write_json(score_file, score := {**_score(tasks, results), "problems": loaded.problems})
+        write_json(
+            score_file,
+            score := {
+                **_score(tasks, results, len(loaded.broken.keys() - loaded.tasks.keys())),
+                "problems": loaded.problems,
+            },
+        )
         pairs = zip(tasks, results, strict=True)
         picture.save([pair for pair in pairs if right_share(*pair) in (1, None) and any(pair[1].attempts)], image)
     return Outcome(loaded, score, list(written))

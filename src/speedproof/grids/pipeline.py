@@ -1,6 +1,7 @@
 """One program on many grids."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ import numpy as np
 from speedproof.device import Device
 from speedproof.device.dispatch import Route, holder
 from speedproof.device.stages import stage
+from speedproof.errors import SpeedproofWarning, one_line
 from speedproof.grids import machine as m
-from speedproof.grids.batch import Batch, as_given, checked, is_grid, listed
+from speedproof.grids.batch import Batch, as_given, checked, dtype_of, listed
 from speedproof.grids.engine import GPU_ITEMS, ITEMS_AT_ONCE, Programs, heads
-from speedproof.grids.program import Program, chained
+from speedproof.grids.program import Program
+from speedproof.grids.steps import program_of
 
 _IN_THE_CACHE = 1024  # Grids.
 
@@ -20,9 +23,7 @@ class Pipeline:
     """Steps such as ["rot90", ("replace", 1, 2)], each on the last one's result; or a `Program`, or its text."""
 
     def __init__(self, steps: Sequence[Any] | Program | str, *, backend: str | Device = "auto") -> None:
-        self.program = (
-            steps if isinstance(steps, Program) else Program(steps) if isinstance(steps, str) else chained(steps)
-        )
+        self.program = program_of(steps)
         self._backend = backend
         self._programs = Programs([self.program.code]) if self.program.is_batched else None
 
@@ -32,13 +33,9 @@ class Pipeline:
         if isinstance(grids, Batch):
             return self._on_batch(grids, route, route.is_large(len(grids), "grids", GPU_ITEMS))
         grids = listed(grids)
-        dtype = grids[0].dtype if grids and isinstance(grids[0], np.ndarray) else None
+        dtype = dtype_of(grids)
         if route.backend == "reference" or self._programs is None:
-            every = (_quickly_checked(grid, at) for at, grid in enumerate(grids))
-            host = Route("grids", "reference")
-            return host.run(
-                lambda _: [as_given(self.program(grid), dtype) for grid in every], lambda _: [], worth_a_gpu=False
-            )
+            return Route("grids", "reference").run(lambda _: self._plainly(grids), lambda _: [], worth_a_gpu=False)
         is_large = route.is_large(len(grids), "grids", GPU_ITEMS)
         found, step = [], ITEMS_AT_ONCE if is_large or route.backend in ("cuda", "emulated") else _IN_THE_CACHE
         for start in range(0, len(grids), step):
@@ -51,10 +48,17 @@ class Pipeline:
                 found += batch.tolist()
         return found
 
+    def _plainly(self, grids: list[Any]) -> list[Any]:
+        every, dtype = [_quickly_checked(grid, at) for at, grid in enumerate(grids)], dtype_of(grids)
+        found = [grid if grid is None else as_given(self.program(grid), dtype) for grid in every]
+        if every and self._programs is None and all(one is None for one in found):
+            warn_if_broken("the program", self.program.run, (one for one in every if one is not None))
+        return found
+
     def _on_batch(self, batch: Batch, route: Route, is_large: bool) -> Batch:
         def plain(at: int) -> Any:
-            grid = batch.item(at)
-            return self.program(grid) if is_grid(grid) else None
+            grid = batch.frozen(at)
+            return None if grid is None else self.program(grid)
 
         device = holder(batch.rows)
         if self._programs is None or route.backend == "reference" or not len(batch):
@@ -75,10 +79,28 @@ class Pipeline:
         return Batch.of(rows, plain, batch.dtype)
 
 
+def warn_if_broken(name: str, function: Callable[[Any], Any], grids: Iterable[Any]) -> None:
+    """Arguments of the wrong kind would otherwise pass for a program that doesn't apply."""
+    cause = None
+    for grid in grids:
+        try:
+            function(grid)
+            return
+        except (TypeError, AttributeError) as error:
+            cause = f"{type(error).__name__}: {one_line(error, 150)}"
+        except Exception:
+            return
+    if cause:
+        message = f"{name} fails wherever it was tried ({cause}); check its arguments. It gets a grid as tuples."
+        warnings.warn(message, SpeedproofWarning, stacklevel=3)
+
+
 def _quickly_checked(grid: Any, at: int) -> Any:
     """So that checking is no large part of the reference's time."""
-    if isinstance(grid, np.ndarray):
+    if grid is None:
+        return None
+    if type(grid) is np.ndarray:
         is_good = grid.ndim == 2 and grid.size and grid.dtype.kind in "iu" and grid.min() >= 0 and grid.max() <= 9
     else:
-        is_good = is_grid(grid) and grid and set().union(*grid) <= set(range(10))
+        is_good = False
     return grid if is_good else checked(grid, f"grid {at}")

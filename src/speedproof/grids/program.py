@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,6 @@ CONSTANTS: dict[str, Any] = {name: n for n, name in enumerate(_NUMBERS.split())}
     "LEFT": (0, -1), "RIGHT": (0, 1), "UNITY": (1, 1), "NEG_UNITY": (-1, -1), "UP_RIGHT": (-1, 1), "DOWN_LEFT": (1, -1),
     "ZERO_BY_TWO": (0, 2), "TWO_BY_ZERO": (2, 0), "TWO_BY_TWO": (2, 2), "THREE_BY_THREE": (3, 3),
 }  # fmt: skip
-_GRID_LAST = ("subgrid", "toobject")
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Value:
 Line = tuple[Any, tuple[Any, ...]]
 
 
-def _unknown(what: str, name: Any, choices: Iterable[str]) -> str:
+def unknown_name(what: str, name: Any, choices: Iterable[str]) -> str:
     match = nearest(name, choices)
     return f"unknown {what} {name!r:.60}" + (f"; did you mean {match!r}?" if match else ".")
 
@@ -54,7 +54,7 @@ class _Parser:
         for table in (self.names, CONSTANTS, PLAIN):
             if name in table:
                 return table[name]
-        raise InputError(_unknown("name", name, [*self.names, *PLAIN, *CONSTANTS]))
+        raise InputError(unknown_name("name", name, [*self.names, *PLAIN, *CONSTANTS]))
 
     def value(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Name):
@@ -75,27 +75,43 @@ class _Parser:
         raise InputError(f"{ast.unparse(node)[:40]!r} is no name, number, pair or call.")
 
 
-def _statements(text: str) -> list[ast.stmt]:
+def _statements(text: str) -> tuple[list[ast.stmt], list[str]]:
+    """Those that compute, and the names of the arguments if they stand in a `def`."""
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"the program has over {MAX_CHARACTERS:,} characters.")
+    text = text.lstrip("\ufeff")
     try:
-        # A solver's `def` line and its indents mean nothing here.
-        lines = ("" if line.startswith("def ") else line for line in map(str.strip, text.lstrip("\ufeff").splitlines()))
-        return ast.parse("\n".join(lines)).body
+        body = ast.parse(textwrap.dedent(text) if "def " in text else "\n".join(map(str.strip, text.splitlines()))).body
     except SyntaxError as error:
         raise InputError(f"the program, line {error.lineno}: {error.msg}.") from error
     except (RecursionError, MemoryError, ValueError) as error:
         raise InputError("the program is nested too deeply.") from error
+    body, names = list(filter(_computes, body)), []
+    if len(body) == 1 and isinstance(solver := body[0], ast.FunctionDef):
+        body, names = list(filter(_computes, solver.body)), [one.arg for one in solver.args.args]
+    for at, one in enumerate(body):
+        if isinstance(one, ast.FunctionDef) or (at and isinstance(body[at - 1], ast.Return)):
+            raise InputError(f"the program, line {one.lineno}: a program is one solver, and ends at its return.")
+    return body, names
+
+
+def _computes(statement: ast.stmt) -> bool:
+    is_docstring = isinstance(statement, ast.Expr) and isinstance(getattr(statement.value, "value", None), str)
+    return not (is_docstring or isinstance(statement, ast.Import | ast.ImportFrom))
 
 
 class Program:
     """From text like "x = fgpartition(I)\\nO = subgrid(first(x), I)". `I` is the grid; the last line the result."""
 
-    def __init__(self, text: str, *, inputs: Sequence[str] = ("I",)) -> None:
+    def __init__(
+        self, text: str, *, inputs: Sequence[str] = ("I",), constants: Mapping[str, Any] | None = None
+    ) -> None:
         if not isinstance(text, str):
             raise InputError(f"a program is text, not a {type(text).__name__}.")
-        parser, result = _Parser({name: Value(at) for at, name in enumerate(inputs)}), None
-        for statement in _statements(text):
+        statements, names = _statements(text)
+        given = {name: Value(at) for at, name in enumerate(names[:1] or inputs)}
+        parser, result = _Parser({**(constants or {}), **given}), None
+        for statement in statements:
             try:
                 if isinstance(statement, ast.Assign) and [type(one) for one in statement.targets] == [ast.Name]:
                     result = parser.names[ast.unparse(statement.targets[0])] = parser.value(statement.value)
@@ -117,13 +133,17 @@ class Program:
 
     def __call__(self, grid: Any, first: Any = None) -> Any:
         """The result on one grid, by the plain primitives; None where it is undefined."""
-        values = [frozen(grid), frozen(first)]
         try:
-            for function, arguments in self.lines:
-                given = [values[one.number] if type(one) is Value else one for one in arguments]
-                values.append((values[function.number] if type(function) is Value else function)(*given))
+            return self.run(grid, first)
         except (*UNDEFINED, RecursionError):
             return None
+
+    def run(self, grid: Any, first: Any = None) -> Any:
+        """The same, but it raises where the result is undefined."""
+        values = [frozen(grid), frozen(first)]
+        for function, arguments in self.lines:
+            given = [values[one.number] if type(one) is Value else one for one in arguments]
+            values.append((values[function.number] if type(function) is Value else function)(*given))
         return values[self.result.number]
 
     @functools.cached_property
@@ -136,17 +156,3 @@ class Program:
     @property
     def is_batched(self) -> bool:
         return self.code is not None
-
-
-def chained(steps: Sequence[Any]) -> Program:
-    """Each step is a primitive's name, or a tuple of that and the arguments after the last step's result."""
-    lines, last = [], "I"
-    for number, step in enumerate(steps, 1):
-        name, *rest = step if isinstance(step, tuple | list) and step else (step,)
-        name = getattr(name, "__name__", name)
-        if not isinstance(name, str) or name not in PLAIN:
-            raise InputError(f"step {number}: {_unknown('operation', name, PLAIN)}")
-        given = [last, *(getattr(one, "__name__", None) or str(frozen(one)) for one in rest)]
-        lines.append(f"x{number} = {name}({', '.join(given + ['I'] * (name in _GRID_LAST and not rest))})")
-        last = f"x{number}"
-    return Program("\n".join(lines) or "I")

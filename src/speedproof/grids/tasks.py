@@ -38,7 +38,11 @@ def task_of(given: Any, name: Any) -> Task:
             if not isinstance(pair, Mapping) or "input" not in pair or (part == "train" and pair.get("output") is None):
                 raise InputError(f"{where} needs an 'input'{' and an output' * (part == 'train')}.")
             inputs.append(checked(pair["input"], f"{where} input"))
-            outputs.append(None if pair.get("output") is None else checked(pair["output"], f"{where} output"))
+            output = pair.get("output")
+            is_unknown = output is None or (
+                part == "test" and isinstance(output, list) and str(output) in ("[]", "[[]]")
+            )
+            outputs.append(None if is_unknown else checked(output, f"{where} output"))
     return Task(name, inputs, outputs, len(given["train"]))
 
 

@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -23,6 +24,7 @@ from speedproof.harness.provenance import hash_file
 
 FORMAT_VERSION = 1
 Status = dict[str, Any]
+_LITTLE_ROOM = 2**22
 _MAYBE_MEMORY = "; it may have run out of memory"
 
 
@@ -120,8 +122,7 @@ def execute(
     folder.mkdir(parents=True, exist_ok=True)
     log.parent.mkdir(parents=True, exist_ok=True)
     (folder / f"{job.step}.json").unlink(missing_ok=True)
-    for stale in (*folder.glob(f"{job.step}.*h5"), *folder.glob(f".{job.step}.*h5.*.partial")):
-        stale.unlink(missing_ok=True)
+    _remove_stores(folder, job)
 
     threads = 1 if job.step == "reference" else min(threads, job.options.get("threads") or threads, available_cores())
     variables = dict.fromkeys(THREAD_VARIABLES, str(threads))
@@ -137,9 +138,17 @@ def execute(
             request = {"job": asdict(job), "folder": str(folder.absolute()), "gpu": gpu and asdict(gpu)}
             problem = _run_child({**request, "parent": os.getpid()}, variables, log, seconds)
     if problem or not (folder / f"{job.step}.json").exists():
+        if shutil.disk_usage(folder).free < _LITTLE_ROOM:  # HDF5 crashes when a write fails.
+            problem = f"the disk is full: {problem}"
+        _remove_stores(folder, job)
         status = {"status": "failed", "message": problem or "the process ended without a result"}
         write_status(folder, job, {**status, "out_of_memory": _MAYBE_MEMORY in status["message"]})
     return read_status(folder, job.step)
+
+
+def _remove_stores(folder: Path, job: Job) -> None:
+    for stale in (*folder.glob(f"{job.step}.*h5"), *folder.glob(f".{job.step}.*h5.*.partial")):
+        stale.unlink(missing_ok=True)
 
 
 def _run_child(request: dict[str, Any], variables: dict[str, str], log: Path, seconds: float | None) -> str | None:

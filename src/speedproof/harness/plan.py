@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from speedproof.errors import InputError, nearest, unknown
+from speedproof.files.folders import visible_files
 from speedproof.harness import jobs, provenance, registry
 from speedproof.harness.config import Config, locate
 from speedproof.harness.contract import Tolerance, Workload, defines
@@ -47,9 +48,7 @@ def input_files(value: Any) -> Iterator[Path]:
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from input_files(item)
     elif Path(value).is_dir():
-        folder = Path(value)
-        visible = (path for path in folder.rglob("*") if not any(p[0] == "." for p in path.relative_to(folder).parts))
-        yield from sorted(filter(Path.is_file, visible))
+        yield from filter(Path.is_file, visible_files(Path(value)))
     elif Path(value).is_file():
         yield Path(value)
     else:

@@ -144,6 +144,17 @@ def _emulate(job: Job, folder: Path, workload: type[Workload], prepared: Status,
     )
 
 
+def work(job: Job, folder: Path, gpu: probe.Probe | None) -> Status:
+    workload = registry.load(job.source)[job.workload]
+    if job.step == "prepare":
+        return prepare(job, folder, workload)
+    if job.step.endswith(".verdict"):
+        return (shards.validate_sample if "sample" in job.options else verdicts.validate)(job, folder, workload)
+    if job.step == "gathered":
+        return shards.gather(job, folder, workload)
+    return (shards.run if job.kind == "shard" else run)(job, folder, workload, gpu)
+
+
 def main() -> None:
     request = json.load(sys.stdin)
     job, folder = Job(**request["job"]), Path(request["folder"])
@@ -159,16 +170,7 @@ def main() -> None:
 
     warnings.showwarning = keep  # type: ignore[assignment]
     try:
-        workload = registry.load(job.source)[job.workload]
-        if job.step == "prepare":
-            status = prepare(job, folder, workload)
-        elif job.step.endswith(".verdict"):
-            status = (shards.validate_sample if "sample" in job.options else verdicts.validate)(job, folder, workload)
-        elif job.step == "gathered":
-            status = shards.gather(job, folder, workload)
-        else:
-            gpu = request["gpu"] and probe.Probe(**request["gpu"])
-            status = (shards.run if job.kind == "shard" else run)(job, folder, workload, gpu)
+        status = work(job, folder, request["gpu"] and probe.Probe(**request["gpu"]))
     except Exception as error:
         if not isinstance(error, InputError):
             traceback.print_exc()

@@ -37,6 +37,7 @@ def _public(function: Callable[..., Any]) -> Callable[..., Any]:
         except InputError:
             raise
         except UNDEFINED as error:
+            inspect.signature(function).bind(*arguments, **named)  # A wrong call is the caller's TypeError.
             raise InputError(f"{function.__name__} is undefined for these arguments: {one_line(error, 120)}") from error
 
     call.__module__ = "speedproof.grids"
