@@ -38,6 +38,7 @@ bench: $(call installed,$(TEST_EXTRAS))
 	"$(BIN)/python" benchmarks/spectra_speed.py
 	"$(BIN)/python" benchmarks/grids_speed.py
 	"$(BIN)/python" benchmarks/grids_search.py
+	"$(BIN)/python" benchmarks/scaling.py
 	test -d .venv/schnetpack || "$(BIN)/python" -m pip install --quiet --target .venv/schnetpack \
 	    --no-deps --ignore-requires-python -r benchmarks/schnetpack.txt
 	PYTHONPATH=.venv/schnetpack "$(BIN)/python" benchmarks/painn_peer.py
