@@ -83,10 +83,10 @@ def run(outdir, *, gpu=None, name="made_up", processor="Made-up CPU", text="Load
             edit(case, statuses)
         (outdir / case).mkdir(parents=True)
         for step, status in statuses.items():
-            (outdir / case / f"{step}.json").write_text(json.dumps({"format_version": 1, **status}))
+            (outdir / case / f"{step}.json").write_text(json.dumps({"format_version": 1, "key": "key", **status}))
         variants = {"cpu-a": {"variant": "half", "advisory": False}, "cpu-b": {"variant": "rough", "advisory": True}}
         outline.append(
-            {"workload": name, "case": case, "folder": case, "steps": list(statuses)}
+            {"workload": name, "case": case, "folder": case, "steps": dict.fromkeys(statuses, "key")}
             | {"variants": variants if "cpu" in statuses else {}, "gpu_is_off": False}
         )
     config = {"scale": "default", "seed": 0, "timing": {"budget_seconds": 1, "min_repeats": 3, "max_repeats": 9}}

@@ -60,7 +60,15 @@ def test_one_thread_means_one_core():
 def row(*medians, valid=True, processor="a", **more):
     timings = [{"samples": [median / 2, median, median * 9]} for median in medians]
     hardware = {"hardware": {"processor": processor}}
-    return {"valid": valid, "timings": timings, "seconds": medians[-1], "provenance": hardware, "warnings": [], **more}
+    return {
+        "valid": valid,
+        "timings": timings,
+        "seconds": medians[-1],
+        "provenance": hardware,
+        "warnings": [],
+        "baseline": None,
+        **more,
+    }
 
 
 ON_GPU = {"baseline": {"samples": [3]}, "used_device": True}

@@ -279,10 +279,6 @@ def test_a_users_model_runs_in_the_workflow_with_its_stages(tmp_path):
     assert {stage["name"] for stage in rows["painn", "mine", "reference"]["stages"]} >= {
         "Neighbour search", "Radial basis", "Cutoff", "Embedding", "Message 0", "Update 1", "Readout", "Forces"
     }  # fmt: skip
-    shares = [
-        re.findall(r"([\d.]+)%", line)
-        for line in (tmp_path / "results/report.md").read_text().splitlines()
-        if "%" in line
-    ]
-    assert shares[-1] == ["100.0", "100.0"]
-    assert sum(float(share) for row in shares[:-1] for share in row) == pytest.approx(200)
+    table = (tmp_path / "results/report.md").read_text().partition("**Every stage**")[2].partition("###")[0]
+    for backend in ("reference", "cpu"):
+        assert sum(map(float, re.findall(rf"\| {backend} \|.* ([\d.]+)% \|", table))) == pytest.approx(100)

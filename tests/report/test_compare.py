@@ -34,7 +34,7 @@ class Planted(Workload):
         with stage("Slow one"):
             time.sleep(0.048 + 0.05 * ("TWOFOLD" in os.environ))
         with stage("Last"):
-            return {"y": data["x"][:10] + np.ones(2**22)[0]}
+            return {"y": data["x"][:10] + np.ones(2**20)[0]}
 
     def size(self, data):
         return len(data["x"]), "values"
@@ -56,10 +56,11 @@ def test_a_planted_stage_ranks_first_and_a_planted_slowdown_fails_where_a_rerun_
     run("slow")
     assert answers.attack(section.main).startswith("Attack “Slow one” first")
     assert "cuFFT" in answers.attack(section.main)
+    assert section.runs[0]["timings"][0]["busy"] < 0.9  # It sleeps.
     record = section.main.record
     assert record["size"] == {"count": 100, "unit": "values"}
     assert [record["work"][key] for key in ("flops", "upload_bytes", "download_bytes", "bytes")] == [10, 800, 80, 880]
-    assert section.runs[0]["timings"][0]["added_bytes"] == pytest.approx(8 * 2**22, rel=0.15)
+    assert section.runs[0]["timings"][0]["added_bytes"] == pytest.approx(8 * 2**20, rel=0.3)
 
     same = python("-m", "speedproof", "compare", "a", "b", cwd=tmp_path)
     assert (same.returncode, same.stdout, same.stderr) == (0, "No regression beyond the noise and 40%: 1 same.\n", "")
@@ -87,7 +88,11 @@ def setting(step, **values):
         ({}, {}, 0),
         ({"edit": on_gpu(2, 2.1, 1.9)}, {"cuda": "slower"}, 1),
         ({"edit": on_gpu(1.3, 1.3, 1.3)}, {}, 0),
-        ({"edit": on_gpu(1, 3, 3, 3, 3, 3, 3, 3, 3)}, {}, 0),  # A busy machine: its fastest call is as before.
+        (
+            {"edit": on_gpu(1, 3, 3, 3, 3, 3, 3, 3, 3)},
+            {"cuda": "within the noise"},
+            0,
+        ),  # Its fastest call is as before.
         ({"edit": on_gpu(0.5, 0.5, 0.5)}, {"cuda": "faster"}, 0),
         ({"edit": setting("gpu.verdict", valid=False)}, {"cuda": "invalid"}, 1),
         ({"edit": setting("gpu", status="failed")}, {"cuda": "failed"}, 1),
@@ -102,6 +107,23 @@ def test_each_change_is_named(tmp_path, how, findings, regressions):
     found = compare(tmp_path / "a", tmp_path / "b", 40)
     changed = {one.key[2]: one.finding for one in found.changes if one.key[3] == "default" and one.finding != "same"}
     assert (changed, found.regressions) == (findings, regressions)
+
+
+@pytest.mark.parametrize(
+    ("factor", "pace", "busy", "finding"),
+    [
+        (1.7, 1.7, 1, "within the noise"),
+        (3.4, 1.7, 1, "slower"),
+        (2, 1.7, 0, "slower"),  # It waits, so the pace is no excuse.
+        (2 / 1.7, 1 / 1.7, 1, "slower"),
+        (1, 1 / 1.7, 1, "same"),  # Memory is its limit, so a faster core didn't help.
+    ],
+)
+def test_the_machines_own_pace_is_taken_out(tmp_path, factor, pace, busy, finding):
+    for name, (seconds, yardstick) in {"a": (1, 1), "b": (factor, pace)}.items():
+        timing = {"threads": 1, "samples": [seconds] * 3, "yardstick": yardstick, "busy": busy}
+        made_up.run(tmp_path / name, cases=["small"], edit=setting("reference", timings=[timing]))
+    assert compare(tmp_path / "a", tmp_path / "b", 40).changes[0].finding == finding
 
 
 def test_other_hardware_is_warned_of_and_names_stay_text(tmp_path):

@@ -71,7 +71,7 @@ def test_an_invalid_gpu_result_gets_no_ratio_crossover_or_breakdown(tmp_path):
         statuses["gpu.verdict"] = {**statuses["gpu.verdict"], "valid": False}
 
     found = section(tmp_path, gpu="Tesla T4", edit=spoil)
-    assert answers.answer(found).startswith("Not passed: 3 invalid.")
+    assert answers.answer(found).startswith("It did not pass: 3 invalid.")
     assert "not measured" in answers.crossovers(found)[0]
     assert [row[4] for row in tables.speedups(found).rows] == ["–"] * 3
     assert bars.phases(found) == model_tables.error(found).rows == tables.transfers(found).rows == []

@@ -16,6 +16,7 @@ import numpy as np
 from speedproof.device import Device, limit_threads
 from speedproof.harness import footprint, store
 from speedproof.harness.contract import Data, Workload
+from speedproof.harness.pace import Pace
 
 # Past this many budgets, a slow path is not repeated even to reach `min_repeats`.
 _MOST_BUDGETS = 20
@@ -115,6 +116,7 @@ class Series:
     samples: list[float] = field(default_factory=list)
     parts: list[dict[str, float]] = field(default_factory=list)
     memory: dict[str, int] = field(default_factory=dict)
+    pace: Pace = field(default_factory=Pace)
     elapsed: float = 0.0
 
     def add_sample(self) -> None:
@@ -122,7 +124,7 @@ class Series:
         call = self.make_call()
         # Only in the first call, since watching hands freed pages back to the system, and that slows the call.
         watching = nullcontext() if self.samples or not self.watches_memory else footprint.watching(self.memory)
-        with watching, self.recording() if self.recording else nullcontext({}) as parts:
+        with self.pace.around(), watching, self.recording() if self.recording else nullcontext({}) as parts:
             outputs = [(name, weakref.ref(array)) for block in call for name, array in block.items() if array.ndim]
         self.samples.append(call.seconds)
         self.parts.append(parts)

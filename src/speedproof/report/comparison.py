@@ -10,7 +10,7 @@ from typing import Any
 from speedproof.errors import InputError
 from speedproof.harness.summary import Row, median
 from speedproof.report import reading, results, tables, words
-from speedproof.report.intervals import Gain, Samples, bootstrap, gain
+from speedproof.report.intervals import Gain, bootstrap, gain
 from speedproof.report.spreadsheet import as_csv, gain_cells
 from speedproof.report.terminal import aligned
 
@@ -29,6 +29,8 @@ class Change:
     after: float | None = None
     ratio: Gain | None = None
     """After over before: above 1 is slower."""
+    drift: float | None = None
+    """The part of it that the machine's own pace explains."""
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,23 @@ def _read(path: Path) -> _Run:
         return _Run(rows, inputs, tables.hardware(summary))
 
 
-def _is_slower(before: Samples, after: Samples, ratio: float, allowed: float) -> bool:
+def _drift(before: Row, after: Row) -> float:
+    """How much longer the same code would take at the later run's pace. Waiting doesn't hang on the pace."""
+    if not (before.get("yardstick") and after.get("yardstick")):
+        return 1
+    return 1 + before["busy"] * (after["yardstick"] / before["yardstick"] - 1)
+
+
+def _is_slower(before: Row, after: Row, allowed: float, drift: float) -> bool:
     """A busy machine delays most calls but seldom all, so the fastest call must have slowed as well."""
-    return min(ratio, min(after) / min(before)) > 1 + allowed and bootstrap([(after, before)])[0] > 1
+    ratio, fastest = median(after) / median(before), min(after["samples"]) / min(before["samples"])
+    # Some code feels the pace less than the yardstick does, so the clock itself must show a part of the change.
+    return (
+        ratio / drift > 1 + allowed
+        and min(ratio, fastest) > 1 + allowed / 4
+        and fastest / min(drift, 1) > 1 + allowed
+        and bootstrap([(after["samples"], before["samples"])])[0] > 1
+    )
 
 
 def _timed(key: _Key, old: Row, new: Row, allowed: float) -> Iterator[Change]:
@@ -61,10 +77,11 @@ def _timed(key: _Key, old: Row, new: Row, allowed: float) -> Iterator[Change]:
     for threads in sorted(earlier.keys() & later.keys()):
         before, after = earlier[threads], later[threads]
         ratio = gain(median(after) / median(before), [(after["samples"], before["samples"])])
-        is_slower = _is_slower(before["samples"], after["samples"], ratio.value, allowed)
-        is_faster = _is_slower(after["samples"], before["samples"], 1 / ratio.value, allowed)
-        finding = "slower" if is_slower else "faster" if is_faster else _SAME
-        yield Change(key, finding, is_slower, threads or None, median(before), median(after), ratio)
+        drift = 1 if key[2] == "cuda" else _drift(before, after)
+        is_slower, is_faster = _is_slower(before, after, allowed, drift), _is_slower(after, before, allowed, 1 / drift)
+        has_moved = max(ratio.value, 1 / ratio.value) > 1 + allowed
+        finding = "slower" if is_slower else "faster" if is_faster else "within the noise" if has_moved else _SAME
+        yield Change(key, finding, is_slower, threads or None, median(before), median(after), ratio, drift)
     if not earlier.keys() & later.keys():
         yield Change(
             key,
@@ -120,11 +137,12 @@ class Comparison:
                 change.finding.upper() if change.is_regression else change.finding,
                 *map(words.duration, (change.before, change.after)),
                 str(change.ratio or words.NONE),
+                words.ratio(change.drift),
             ]
             for change in self.changes
             if shows_all or change.finding != _SAME
         ]
-        header = ["Workload", "Case", "Back end", "Finding", "A", "B", "B ÷ A (95% interval)"]
+        header = ["Workload", "Case", "Back end", "Finding", "A", "B", "B ÷ A (95% interval)", "Machine"]
         counts = ", ".join(f"{count} {word}" for word, count in Counter(one.finding for one in self.changes).items())
         verdict = words.plural(self.regressions, "regression") if self.regressions else "No regression"
         table = aligned(words.Table("", header, rows, 4))[1:]
@@ -132,9 +150,18 @@ class Comparison:
 
     def csv(self) -> str:
         header = ["workload", "case", "backend", "variant", "threads", "finding", "regression"]
-        header += ["seconds_a", "seconds_b", "ratio", "ratio_low", "ratio_high"]
+        header += ["seconds_a", "seconds_b", "ratio", "ratio_low", "ratio_high", "machine_ratio"]
         rows = (
-            [*one.key, one.threads, one.finding, one.is_regression, one.before, one.after, *gain_cells(one.ratio)]
+            [
+                *one.key,
+                one.threads,
+                one.finding,
+                one.is_regression,
+                one.before,
+                one.after,
+                *gain_cells(one.ratio),
+                one.drift,
+            ]
             for one in self.changes
         )
         return as_csv(header, rows)
