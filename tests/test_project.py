@@ -71,4 +71,4 @@ def test_a_version_1_store_opens():
 )
 def test_a_published_summary_gives_its_report(summary, tmp_path):
     shutil.copy(summary, tmp_path)
-    assert "Passed: every result is valid." in write_report(tmp_path).read_text()
+    assert "Passed: every result is valid" in write_report(tmp_path).read_text()
