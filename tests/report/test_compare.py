@@ -138,6 +138,12 @@ def test_other_hardware_is_warned_of_and_names_stay_text(tmp_path):
     assert (refused.returncode, json.loads((tmp_path / "a/summary.json").read_text())["passed"]) == (2, True)
 
 
+def test_a_fault_that_both_runs_have_is_no_regression_but_is_warned_of(tmp_path):
+    made_up.run(tmp_path, edit=setting("cpu.verdict", valid=False))
+    found = compare(tmp_path, tmp_path, 40)
+    assert (found.regressions, found.warnings[0][:14]) == (0, "B did not pass")
+
+
 def test_runs_with_nothing_in_common_are_refused(tmp_path):
     for name in "ab":
         made_up.run(tmp_path / name, name=name)

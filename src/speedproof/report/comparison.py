@@ -179,4 +179,6 @@ def compare(before: Path, after: Path, percent: float) -> Comparison:
         warnings.append(
             "a reference's time changed too. If its code didn't, the machine did: run again when it is quiet."
         )
+    if not results.outcome(list(b.rows.values()))[0] and not any(change.is_regression for change in changes):
+        warnings.append("B did not pass, though nothing in it is worse than in A.")
     return Comparison(changes, warnings, percent / 100)
