@@ -3,12 +3,13 @@
 Each pair takes turns in one process, on one thread. Exits with status 1 if a figure misses its floor.
 """
 
+import functools
 import sys
 
 import arckit
 import cc3d
 import numpy as np
-from rounds import in_turns
+from rounds import side_by_side
 
 from speedproof import grids
 from speedproof.grids import reference, synthetic
@@ -18,18 +19,12 @@ from speedproof.harness.provenance import describe_machine
 def report(name: str, calls: list, rounds: int, items: int, same=np.array_equal) -> float:
     theirs, ours = (call() for call in calls)
     assert all(map(same, theirs, ours.tolist() if isinstance(ours, grids.Batch) else ours)), name
-    seconds = in_turns(calls, rounds)
-    (theirs, ours), (low, high) = np.median(seconds, axis=1) / items, np.percentile(np.divide(*seconds), (10, 90))
-    print(
-        f"| {name} | {theirs * 1e6:,.1f} µs | {ours * 1e6:.2f} µs | {theirs / ours:.1f}× "
-        f"| {low:.1f}–{high:.1f} | {1 / ours:,.0f} |"
-    )
-    return theirs / ours
+    return side_by_side(name, calls, rounds, items)
 
 
 def main() -> None:
     print(describe_machine())
-    print("| Job | Plain, each | cpu, each | Ratio | 10% to 90% of the rounds | cpu, a second |")
+    print("| Job | Plain, each | cpu, each | Ratio | 10% to 90% of the rounds |")
     masked, reached = grids.Pipeline(synthetic.TESTS["masked"], backend="cpu"), []
     for dtype in ("int8", "int64"):
         given = list(np.random.default_rng(0).integers(0, 10, (200, 25, 25), dtype))
@@ -37,7 +32,8 @@ def main() -> None:
         reached.append(
             report(f"masked, {dtype}, reference", [lambda g=given: masked(g, backend="reference"), ours], 21, 200) >= 8
         )
-        report(f"masked, {dtype}, NumPy", [lambda g=given: list(map(reference.masked, g)), ours], 201, 200)
+        plain = functools.partial(lambda every: list(map(reference.masked, every)), given)
+        reached.append(report(f"masked, {dtype}, NumPy", [plain, ours], 201, 200) >= 8)
 
     tasks = list(arckit.load_data("arcagi1")[0])
     real = [grid.astype(np.uint8) for task in tasks for pair in task.train + task.test for grid in pair]

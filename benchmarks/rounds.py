@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from speedproof.harness.timing import on_threads
+from speedproof.report.words import duration
 
 
 def in_turns(calls: Sequence[Callable[[], object]], rounds: int) -> np.ndarray:
@@ -19,3 +20,11 @@ def in_turns(calls: Sequence[Callable[[], object]], rounds: int) -> np.ndarray:
                 seconds[at, turn] = time.perf_counter() - started
                 del result
     return seconds
+
+
+def side_by_side(name: str, calls: Sequence[Callable[[], object]], rounds: int, items: int = 1) -> float:
+    """Print a table's row for a plain call and a tuned one, and return their ratio."""
+    seconds = in_turns(calls, rounds)
+    (theirs, ours), (low, high) = np.median(seconds, axis=1) / items, np.percentile(np.divide(*seconds), (10, 90))
+    print(f"| {name} | {duration(theirs)} | {duration(ours)} | {theirs / ours:.1f}× | {low:.1f}–{high:.1f} |")
+    return theirs / ours

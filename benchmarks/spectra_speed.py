@@ -7,7 +7,7 @@ import functools
 import sys
 
 import numpy as np
-from rounds import in_turns
+from rounds import side_by_side
 
 from speedproof import spectra
 from speedproof.harness.provenance import describe_machine
@@ -16,13 +16,7 @@ from speedproof.spectra import synthetic
 
 def report(name: str, calls: list, rounds: int) -> float:
     calls[1]()
-    seconds = in_turns(calls, rounds)
-    (theirs, ours), ratios = np.median(seconds, axis=1), np.divide(*seconds)
-    print(
-        f"| {name} | {theirs * 1e3:,.1f} ms | {ours * 1e3:.2f} ms | {theirs / ours:.1f}× "
-        f"| {ratios.min():.1f}–{ratios.max():.1f} |"
-    )
-    return theirs / ours
+    return side_by_side(name, calls, rounds)
 
 
 def main() -> None:
@@ -36,7 +30,7 @@ def main() -> None:
             trial.state, trial.observed, trial.priors, 40, 5, backend=backend
         )[0]
 
-    print("| Job | Plain | cpu | Ratio | Range over the rounds |")
+    print("| Job | Plain | cpu | Ratio | 10% to 90% of the rounds |")
     reached = [
         report("eigensystem", [lambda: np.linalg.eigh(H), lambda: trial.state.eigensystem(60, 10, backend="cpu")], 101)
         >= 6,

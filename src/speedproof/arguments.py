@@ -1,13 +1,13 @@
 """Checks of a caller's arguments that the workloads share. Each error names the argument."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from speedproof.device.dispatch import holder
-from speedproof.errors import InputError, one_line, unknown
+from speedproof.errors import InputError, one_line, unknown, whole
 
 MAX_VALUE = 1e60
 """So that products of squares stay finite."""
@@ -17,6 +17,15 @@ def choice(name: str, value: Any, choices: Sequence[str]) -> str:
     if isinstance(value, str) and value.strip().lower() in choices:
         return value.strip().lower()
     raise InputError(unknown(name, value, choices))
+
+
+def check_keys(given: Mapping[str, Any], keys: Sequence[str], sizes: Mapping[str, int]) -> None:
+    """Refuse a key that isn't among `keys`, and one of `sizes` whose value isn't from 1 to that size."""
+    for key, value in given.items():
+        if key not in keys:
+            raise InputError(unknown("key", key, keys))
+        if key in sizes:
+            whole(key, value, 1, sizes[key])
 
 
 def number(name: str, value: Any, least: float = -MAX_VALUE, most: float = MAX_VALUE) -> float:

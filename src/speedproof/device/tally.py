@@ -92,7 +92,7 @@ def _by_backend(table: _Table, only: str | None) -> dict[str, Counts]:
 
 
 def counters(*, operation: str | None = None) -> dict[str, Counts]:
-    """What each back end has done in this process: for everything, or for one operation such as "fde"."""
+    """What each back end has done in this process: for everything, or for one workload or operation."""
     with _lock:
         return _by_backend(_total, operation)
 

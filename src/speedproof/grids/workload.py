@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from speedproof import ragged
+from speedproof.arguments import check_keys
 from speedproof.device import Device
-from speedproof.errors import InputError, unknown, whole
+from speedproof.errors import InputError, unknown
 from speedproof.grids import io, reference, synthetic
 from speedproof.grids.evaluation import evaluate
 from speedproof.grids.pipeline import Pipeline
@@ -44,11 +45,7 @@ class Grids(Workload):
     stage_kinds = {"Programs": "fused", **dict.fromkeys(("Pack", "Unpack", "Plain primitives"), "host")}
 
     def check_case(self, case: Data) -> None:
-        for key, value in case.items():
-            if key not in _KEYS:
-                raise InputError(unknown("key", key, _KEYS))
-            if key in _SIZES:
-                whole(key, value, 1, _SIZES[key])
+        check_keys(case, _KEYS, _SIZES)
         for key, choices in (("job", _JOBS), ("source", _SOURCES)):
             if case.get(key, choices[0]) not in choices:
                 raise InputError(unknown(key, case[key], choices))

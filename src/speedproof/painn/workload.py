@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from speedproof import ragged
+from speedproof.arguments import check_keys
 from speedproof.device import Device
-from speedproof.errors import InputError, unknown, whole
+from speedproof.errors import InputError, unknown
 from speedproof.harness.contract import Data, Tolerance, Variant, Work, Workload
 from speedproof.harness.plots import Lines
 from speedproof.painn import neighbors, stored, synthetic, trajectory, weights
@@ -64,13 +65,9 @@ class Painn(Workload):
     }
 
     def check_case(self, case: Data) -> None:
-        for key, value in case.items():
-            if key not in _KEYS:
-                raise InputError(
-                    f"{key} goes under input." if key in ("model", "structures") else unknown("key", key, _KEYS)
-                )
-            if key in _SIZES:
-                whole(key, value, 1, _SIZES[key])
+        for key in case.keys() & {"model", "structures"}:
+            raise InputError(f"{key} goes under input.")
+        check_keys(case, _KEYS, _SIZES)
         files = _files(case)
         if case.get("weights", "random") != "random":
             raise InputError("weights can only be 'random'; name your own as input: {model: FILE}.")

@@ -30,7 +30,8 @@ class Evaluator:
             )
         self._step = 8 * int(_VALUES_AT_ONCE / values / 8 + 1)
         # Once for the fit, so that its blocks go to one place.
-        self._is_large = candidates * len(problem.spectra) * (orders**3).sum() >= 10 * eigen.GPU_WORK
+        work = candidates * len(problem.spectra) * (orders**3).sum()
+        self._is_large = self.route.is_large(work, "n³ of a fit", 10 * eigen.GPU_WORK)
         self.advance: Callable[[int], None] = lambda _: None
 
     def _model(self, where: str | Device) -> Any:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from speedproof.arguments import check_keys
 from speedproof.device import Device, stage
-from speedproof.errors import InputError, unknown, whole
+from speedproof.errors import InputError, unknown
 from speedproof.harness.contract import Data, Tolerance, Variant, Work, Workload
 from speedproof.harness.plots import Lines
 from speedproof.spectra import eigen, io, job, search, synthetic
@@ -64,11 +65,7 @@ class Spectra(Workload):
     }
 
     def check_case(self, case: Data) -> None:
-        for key, value in case.items():
-            if key not in _KEYS:
-                raise InputError(unknown("key", key, _KEYS))
-            if key in _SIZES:
-                whole(key, value, 1, _SIZES[key])
+        check_keys(case, _KEYS, _SIZES)
         if sum(key in case for key in ("input", "state", "order", "fields")) != 1:
             raise InputError("give one of input (your files), state (made peaks), order (random matrices) and fields.")
         if case.get("state", "173YbOH X010") not in tuple(_TRIALS):
