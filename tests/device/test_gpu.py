@@ -4,16 +4,19 @@ import ast
 import functools
 import inspect
 import json
+import os
+import runpy
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import speedproof
-from speedproof.device import Kernel, extra, nvrtc
+from speedproof.device import Kernel, emulator, extra, nvrtc
 from speedproof.device.kernel import signatures, with_includes
 from speedproof.errors import DeviceError, DeviceMemoryError, KernelError
 
-from support import script, stand_in_gpu
+from support import ROOT, script, stand_in_gpu
 
 PACKAGE = Path(speedproof.__file__).parent
 SOURCES = sorted(PACKAGE.rglob("*.cu"))
@@ -46,6 +49,14 @@ def test_a_spill_would_be_seen():
     assert nvrtc.usage(Kernel(source, "crowded"), 90)["crowded"].spill_bytes > 0
 
 
+def test_the_table_of_kernels_has_cudas_occupancy_and_todays_names():
+    table = runpy.run_path(str(ROOT / "benchmarks" / "kernels.py"))
+    # The CUDA Best Practices Guide's example: 37 registers give a V100 75% in blocks of 128, and 63% in blocks of 320.
+    assert [min(table["resident_blocks"](70, threads, 37, 0).values()) for threads in (128, 320)] == [12, 4]
+    names = {name for source in SOURCES for name in signatures(with_includes(source))}
+    assert {*table["THREADS"], *table["DYNAMIC_BYTES"]} <= names
+
+
 def test_binaries_are_cached_and_new_cards_get_ptx(tmp_path, monkeypatch):
     pytest.importorskip("cuda.bindings")
     monkeypatch.setenv("SPEEDPROOF_CACHE", str(tmp_path))
@@ -57,6 +68,22 @@ def test_binaries_are_cached_and_new_cards_get_ptx(tmp_path, monkeypatch):
     assert b".entry nothing" in nvrtc.binary(kernel, 990).read_bytes()
     with pytest.raises(KernelError, match="undefined"):
         nvrtc.binary(Kernel('extern "C" __global__ void bad() { what(); }', "bad"), 90)
+
+
+@pytest.mark.emulator
+def test_compiling_leaves_the_driver_and_pythons_own_bytes_alone(tmp_path):
+    pytest.importorskip("cuda.bindings")
+    (tmp_path / "driver.cpp").write_text('extern "C" int cuInit(unsigned) { __builtin_trap(); }')
+    build = [emulator.find_compiler(), "-shared", "-fPIC", "driver.cpp", "-o", "libcuda.so.1"]
+    subprocess.run(build, cwd=tmp_path, check=True)
+    code = """
+        from speedproof.device import Kernel, nvrtc
+
+        nvrtc.check(Kernel('extern "C" __global__ void nothing() {}', "nothing"))
+        print(*bytes([32]))
+    """
+    paths = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("LD_LIBRARY_PATH")]))
+    assert script(code, LD_LIBRARY_PATH=paths).split() == ["32"]
 
 
 def test_every_cupy_name_and_keyword_that_is_used_exists():
@@ -95,6 +122,7 @@ def test_cupys_errors_become_ours():
         (cupy.cuda.memory.OutOfMemoryError(8, 8, 0), DeviceMemoryError),
         (runtime_error(2), DeviceMemoryError),
         (runtime_error(700), DeviceError),
+        (cupy.cuda.compiler.CompileException("no headers", "", "copy.cu", ()), DeviceError),
     ):
         with pytest.raises(DeviceError) as caught, _translated():
             raise error
@@ -134,6 +162,22 @@ def test_a_bad_driver_or_a_device_error_ends_in_a_right_cpu_result(fault, counts
     assert error < 1e-5
     assert counted == counts
     assert [warning in text for text in warnings] == ([True] if warning else [])
+
+
+@pytest.mark.parametrize(
+    "variables", [pytest.param(stand_in_gpu(), marks=pytest.mark.emulator), pytest.param({}, marks=pytest.mark.gpu)]
+)
+def test_buckets_that_pass_48_kb_only_with_the_static_memory_are_opted_in_to(variables):
+    code = """
+        import numpy as np
+        from speedproof import fde
+
+        docs = [np.random.default_rng(0).normal(size=(9, 94))]
+        config = fde.FixedDimensionalEncodingConfig(dimension=94, num_repetitions=1, num_simhash_projections=7)
+        rows = [fde.generate_document_fde_batch(docs, config, backend=name) for name in ("cuda", "reference")]
+        print(np.abs(rows[0] - rows[1]).max())
+    """
+    assert float(script(code, **variables)) < 1e-5
 
 
 @pytest.mark.emulator

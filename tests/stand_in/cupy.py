@@ -78,7 +78,7 @@ _emulator.begin_capture, _emulator.end_capture = _begin_capture, _end_capture
 
 
 class _Function:
-    max_dynamic_shared_size_bytes = 48 * 1024
+    max_dynamic_shared_size_bytes = 48 * 1024 - 512  # Less what a kernel has statically.
 
     def __init__(self, kernel):
         self.kernel = kernel
@@ -89,6 +89,8 @@ class _Function:
         _launches.append(self.kernel.file_name)
         if _FAULT == "illegal" and _launches.count("fde.cu") > 2:
             raise CUDARuntimeError("cudaErrorIllegalAddress: an illegal memory access was encountered")
+        if shared_mem > _Function.max_dynamic_shared_size_bytes:
+            shared_mem = max(shared_mem, 48 * 1024 + 4)  # The emulator's sign of opting in.
         _emulator._launch(self.kernel, grid, block, list(args), shared_mem)
 
 
@@ -121,6 +123,7 @@ cuda = SimpleNamespace(
         id=0, compute_capability="70", attributes={"MaxSharedMemoryPerBlockOptin": _emulator.max_shared_bytes}
     ),
     Stream=_Stream,
+    compiler=SimpleNamespace(CompileException=CUDARuntimeError),
     get_current_stream=lambda: _emulator,
     runtime=SimpleNamespace(
         CUDARuntimeError=CUDARuntimeError,

@@ -27,7 +27,7 @@ def _translated() -> Iterator[None]:
         yield
     except DeviceError:
         raise
-    except (MemoryError, RuntimeError, ImportError, OSError) as error:
+    except (MemoryError, RuntimeError, ImportError, OSError, cupy.cuda.compiler.CompileException) as error:
         if isinstance(error, MemoryError) or getattr(error, "status", None) == _OUT_OF_MEMORY:
             raise DeviceMemoryError(f"the GPU is out of memory: {one_line(error)}") from error
         raise DeviceError(f"{type(error).__name__}: {one_line(error)}") from error
@@ -135,7 +135,7 @@ class Gpu(Device):
             module = cupy.RawModule(path=str(nvrtc.binary(kernel, self._architecture)))
             self._functions.setdefault(key, module.get_function(kernel.name))
         function = self._functions[key]
-        if shared_bytes > DEFAULT_SHARED_BYTES:
+        if shared_bytes:  # Even below 48 KB: the kernel's static shared memory counts towards that.
             with self._opting_in:
                 if function.max_dynamic_shared_size_bytes < shared_bytes:
                     function.max_dynamic_shared_size_bytes = shared_bytes
@@ -161,4 +161,4 @@ class Gpu(Device):
     @_translated()
     def _eigh(self, matrices: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         values, vectors = cupy.linalg.eigh(matrices)
-        return values, cupy.ascontiguousarray(vectors)
+        return cupy.ascontiguousarray(values), cupy.ascontiguousarray(vectors)

@@ -43,14 +43,17 @@ def architectures() -> list[int]:
 
 
 def _fetch(program: Any, what: str) -> bytes:
-    buffer = b" " * _call(f"nvrtcGet{what}Size", program)[0]
+    # Not bytes: Python shares those of length 1, which an empty log would overwrite.
+    buffer = bytearray(_call(f"nvrtcGet{what}Size", program)[0])
     _call(f"nvrtcGet{what}", program, buffer)
-    return buffer
+    return bytes(buffer)
 
 
 def _compile(kernel: Kernel, target: str) -> tuple[bytes, str]:
     """The binary for a target `sm_*`, or the PTX for `compute_*`; and the compiler's log."""
     options = [option.encode() for option in (*_OPTIONS, f"--gpu-architecture={target}")]
+    if _call("nvrtcVersion") >= [12, 9]:
+        options.append(b"--no-cache")  # Its cache starts the driver, unprobed, and a hit has no log.
     (program,) = _call("nvrtcCreateProgram", kernel.source.encode(), kernel.file_name.encode(), 0, [], [])
     try:
         try:
