@@ -1,5 +1,6 @@
 """The device object: a few operations, checked the same way on a GPU and on its emulator."""
 
+import functools
 import math
 import numbers
 import operator
@@ -80,7 +81,7 @@ class Device(ABC):
             names = ", ".join(parameter.name for parameter in kernel.parameters)
             raise KernelError(f"{where} takes {len(kernel.parameters)} arguments ({names}), not {len(arguments)}.")
         checked = [
-            (self._array if parameter.is_pointer else _scalar)(f"{where}, argument {parameter.name}", parameter, value)
+            self._array(where, parameter, value) if parameter.is_pointer else _scalar(where, parameter, value)
             for parameter, value in zip(kernel.parameters, arguments, strict=True)
         ]
         with stages.phase("Compute"):
@@ -133,14 +134,13 @@ class Device(ABC):
                 raise KernelError(f"{where}: got {kind} where a device array belongs; use device.upload.")
 
     def _array(self, where: str, parameter: Parameter, value: Any) -> DeviceArray:
-        if value is None:
-            return None
+        if value is None or (self.owns(value) and value.dtype in parameter.dtypes and value.flags.c_contiguous):
+            return value
+        where += f", argument {parameter.name}"
         self._require_own(where, value)
         if value.dtype not in parameter.dtypes:
             raise KernelError(f"{where}: {parameter.c_type}* needs {parameter.dtypes[0]}, not {value.dtype}.")
-        if not value.flags.c_contiguous:
-            raise KernelError(f"{where}: the array is not contiguous, and a kernel ignores strides.")
-        return value
+        raise KernelError(f"{where}: the array is not contiguous, and a kernel ignores strides.")
 
     @abstractmethod
     def empty(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
@@ -197,6 +197,8 @@ def _require_fit(where: str, source: Any, out: Any) -> None:
 
 
 def _dimensions(where: str, shape: Shape, limits: Dimensions) -> Dimensions:
+    if type(shape) is int and 1 <= shape <= limits[0]:
+        return shape, 1, 1
     try:
         sizes = [operator.index(size) for size in (shape if isinstance(shape, Sequence) else [shape])]
     except TypeError:
@@ -207,12 +209,23 @@ def _dimensions(where: str, shape: Shape, limits: Dimensions) -> Dimensions:
     return x, y, z
 
 
+@functools.cache
+def _takes(dtype: np.dtype, given: type) -> bool:
+    return issubclass(given, ({"f": numbers.Real, "c": numbers.Complex}.get(dtype.kind, numbers.Integral), np.bool_))
+
+
+@functools.cache
+def _range(dtype: np.dtype) -> range:
+    return range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+
+
 def _scalar(where: str, parameter: Parameter, value: Any) -> np.generic:
     """`value` as the parameter's own type. CuPy would pass it unconverted, and the kernel read garbage."""
-    dtype = parameter.dtypes[0]
-    wanted = {"f": numbers.Real, "c": numbers.Complex}.get(dtype.kind, numbers.Integral)
-    if not issubclass(type(value), (wanted, np.bool_)):
-        raise KernelError(f"{where}: the kernel takes one {parameter.c_type}, not a {type(value).__name__}.")
-    if dtype.kind in "iu" and not np.iinfo(dtype).min <= int(value) <= np.iinfo(dtype).max:
-        raise KernelError(f"{where}: {value} does not fit in {parameter.c_type}.")
-    return dtype.type(value)
+    dtype, given = parameter.dtypes[0], value.__class__
+    if not _takes(dtype, given):
+        fault = f"the kernel takes one {parameter.c_type}, not a {given.__name__}"
+    elif dtype.kind in "iu" and int(value) not in _range(dtype):
+        fault = f"{value} does not fit in {parameter.c_type}"
+    else:
+        return dtype.type(value)
+    raise KernelError(f"{where}, argument {parameter.name}: {fault}.")
