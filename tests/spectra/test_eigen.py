@@ -121,6 +121,24 @@ def test_a_small_device_gets_parts_and_wrong_vectors_are_caught(monkeypatch):
         spectra.diagonalize_batch(Hs[:2], backend=small)
 
 
+@pytest.mark.emulator
+@pytest.mark.parametrize(
+    ("count", "order", "is_there", "calls"),
+    [
+        (2, 513, False, [(513, 513)] * 2),
+        (2, 513, True, [(513, 513)] * 2),
+        (1, 3, True, [(3, 3)]),
+        (2, 3, True, [(2, 3, 3)]),
+    ],
+)
+def test_large_and_lone_matrices_get_the_solver_for_one(monkeypatch, count, order, is_there, calls):
+    Hs, there, seen = np.ones((count, order, order)), Emulator(), []
+    monkeypatch.setattr(there, "_eigh", lambda one: seen.append(one.shape) or Emulator._eigh(there, one))
+    found = spectra.diagonalize_batch(there.upload(Hs) if is_there else Hs, backend=there)
+    assert_solved(Hs, *(map(there.download, found) if is_there else found), [[0] * (order - 1) + [order]] * count)
+    assert seen == calls
+
+
 def test_the_counters_have_the_original_names(capsys):
     spectra.diagonalize(np.eye(2))
     spectra.load_state("174YbF X").eigensystem()

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from speedproof import InputError, device, spectra
+from speedproof import DeviceError, InputError, device, spectra
+from speedproof.device.emulator import Emulator
 from speedproof.errors import SpeedproofWarning
 from speedproof.spectra import Spectrum, goodness, job, search, synthetic
 from speedproof.spectra.dispatch import Evaluator
@@ -119,6 +120,20 @@ def test_a_step_sends_the_candidates_and_gets_their_losses(backend):
     model.losses(points, has_slopes=True)
     counts = device.counters()[backend]
     assert (counts.uploads, counts.upload_bytes, counts.downloads) == (1, points.nbytes, 1)
+
+
+@pytest.mark.emulator
+def test_a_solver_that_returns_the_diagonal_is_caught(monkeypatch):
+    trial, there = small(), Emulator()
+    problem = problem_of(trial.state, trial.observed, trial.priors, None, 0.05, {})
+
+    def give_up(matrices):
+        diagonal = there.download(matrices) * np.eye(matrices.shape[-1])
+        return Emulator._eigh(there, there.upload(diagonal))
+
+    monkeypatch.setattr(there, "_eigh", give_up)
+    with pytest.raises(DeviceError, match="eigenvectors"):
+        Evaluator(problem, there, 1).losses((problem.means + problem.deviations)[None])
 
 
 def test_peaks_that_no_constants_explain_make_a_failure():

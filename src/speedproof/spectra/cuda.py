@@ -46,13 +46,13 @@ class Model:
                 self._launch("assemble", matrices.size, blocks, order, free, own, energies, operators, matrices)
                 values, vectors = device.eigh(matrices)
                 sizes = values.size * (free + LABELS + 1 - skipped), blocks, order, free, skipped, table.shape[1]
-                self._launch("expect", *sizes, energies, operators, places, values, vectors, out, fault)
+                self._launch("expect", *sizes, energies, operators, places, matrices, values, vectors, out, fault)
 
     def _checked(self, result: DeviceArray) -> np.ndarray:
         """All but the last word, in which the kernels flag a failure of the solver."""
         found = self._device.download(result)
         if found[-1]:
-            raise DeviceError("the GPU's eigensolver gave vectors that are not orthonormal.")
+            raise DeviceError("the GPU's eigensolver gave vectors that are not orthonormal eigenvectors.")
         return found[:-1]
 
     def _shape(self, points: np.ndarray, is_exact: bool) -> tuple[int, int, int]:

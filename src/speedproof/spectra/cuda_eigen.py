@@ -13,6 +13,8 @@ from speedproof.device.base import DeviceArray
 from speedproof.errors import DeviceError
 
 MOST_MATRICES = 2**14  # The batched solver has failed on about twice as many.
+_MOST_VALUES = 2**28  # It counts its workspace, a few times as large, in an int.
+_MOST_BATCHED_ORDER = 512  # It is Jacobi's method, which takes several times the arithmetic of the lone one.
 _SAMPLES = 4
 
 
@@ -42,9 +44,14 @@ def verify(matrices: np.ndarray, values: np.ndarray, vectors: np.ndarray) -> Non
         raise DeviceError("the GPU's eigensolver gave vectors that are not orthonormal eigenvectors.")
 
 
+def _at_once(order: int, values: int) -> int:
+    """How many matrices one call of the solver takes, if there is room for so many entries."""
+    return 1 if order > _MOST_BATCHED_ORDER else min(max(values // order**2, 1), MOST_MATRICES)
+
+
 def solve(stack: np.ndarray, device: Device, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
     values, vectors = np.empty(stack.shape[:2], stack.real.dtype), np.empty(stack.shape, stack.dtype)
-    step = min(max(budget.values // stack[0].size, 1), MOST_MATRICES)
+    step = _at_once(stack.shape[1], budget.values)
     for start in range(0, len(stack), step):
         own = [array[start : start + step] for array in (stack, values, vectors)]
         there = device.upload(own[0] if len(own[0]) > 1 else own[0][0])  # A lone matrix gets the solver for large ones.
@@ -55,9 +62,11 @@ def solve(stack: np.ndarray, device: Device, budget: Budget) -> tuple[np.ndarray
 
 
 def takes(matrices: DeviceArray, device: Device) -> bool:
-    """Whether a caller's device array can be solved where it is. If not, the host's checks say what is wrong."""
+    """Whether a caller's device array can be solved where it is. If not, the host checks and divides it."""
     order = matrices.shape[-1]
-    if matrices.dtype not in (np.float64, np.complex128) or not 0 < matrices.size <= MOST_MATRICES * order**2:
+    if matrices.dtype not in (np.float64, np.complex128) or not matrices.size:
+        return False
+    if matrices.size > _at_once(order, _MOST_VALUES) * order**2:
         return False
     fault, is_real = device.zeros(1, np.int32), matrices.dtype == np.float64
     arrays = (matrices, None) if is_real else (None, matrices)
@@ -68,7 +77,8 @@ def takes(matrices: DeviceArray, device: Device) -> bool:
 
 
 def in_place(matrices: DeviceArray, device: Device) -> tuple[Any, Any]:
-    values, vectors = device.eigh(matrices)
-    if matrices.ndim == 3:
+    is_batch = matrices.ndim == 3 and len(matrices) > 1
+    values, vectors = device.eigh(matrices if is_batch else matrices.reshape(matrices.shape[-2:]))
+    if is_batch:
         verify(*(device.download(array[-1:]) for array in (matrices, values, vectors)))
-    return values, vectors
+    return values.reshape(matrices.shape[:-1]), vectors.reshape(matrices.shape)

@@ -50,11 +50,13 @@ extern "C" __global__ void assemble(long long size, int blocks, int order, int f
 
 // One thread for each matrix, column of the table from `skipped` on, and level. Neighbouring threads take
 // neighbouring levels, so that they read the vectors side by side, and one entry of the operator together.
-// The last column checks the solver instead: a vector that isn't a unit one at right angles to the next sets `fault`.
+// The last column checks the solver instead. It sets `fault` unless the vector is a unit one, at right angles to the
+// next, and meets one row of its equation: a solver that gives up returns vectors that are orthonormal too.
 extern "C" __global__ void expect(long long size, int blocks, int order, int free, int skipped, int levels,
                                   const double* __restrict__ energies, const double* __restrict__ operators,
-                                  const long long* __restrict__ places, const double* __restrict__ values,
-                                  const double* __restrict__ vectors, double* __restrict__ table, double* fault) {
+                                  const long long* __restrict__ places, const double* __restrict__ matrices,
+                                  const double* __restrict__ values, const double* __restrict__ vectors,
+                                  double* __restrict__ table, double* fault) {
     const i64 at = (i64)blockIdx.x * blockDim.x + threadIdx.x;
     if (at >= size) return;
     const int count = free + LABELS, level = at % order, term = skipped + at / order % (count + 1 - skipped);
@@ -63,10 +65,16 @@ extern "C" __global__ void expect(long long size, int blocks, int order, int fre
     double* row = table + (matrix / blocks * levels + places[block] + level) * (1 + count);
     double sum = 0;
     if (term == count) {
-        const int next = level + 1 < order ? 1 : 0;
-        for (int i = 0; i < order; ++i) sum += vector[i * order] * (vector[i * order] + next * vector[i * order + next]);
-        if (!(fabs(sum - 1) < 1e-9)) *fault = 1;
-        row[0] = values[matrix * order + level] + energies[block * order + order / 2];
+        const int next = level + 1 < order ? 1 : 0, checked = next * (level + 1);
+        values += matrix * order, matrices += matrix * order * order;
+        double residual = -values[level] * vector[checked * order];
+        for (int i = 0; i < order; ++i) {
+            sum += vector[i * order] * (vector[i * order] + next * vector[i * order + next]);
+            // The lower triangle, as the solver reads it: the upper one differs by rounding.
+            residual = fma(matrices[max(i, checked) * order + min(i, checked)], vector[i * order], residual);
+        }
+        if (!(fabs(sum - 1) < 1e-9 && fabs(residual) <= 1e-9 * fmax(-values[0], values[order - 1]))) *fault = 1;
+        row[0] = values[level] + energies[block * order + order / 2];
         return;
     }
     const double* own = operators + (block * count + term) * order * order;
