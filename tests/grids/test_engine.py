@@ -5,7 +5,7 @@ import pytest
 
 from speedproof import InputError, device, grids
 from speedproof.device.emulator import Emulator
-from speedproof.errors import SpeedproofWarning
+from speedproof.errors import DeviceMemoryError, SpeedproofWarning
 from speedproof.grids import machine
 from speedproof.grids.engine import heads
 
@@ -209,6 +209,14 @@ def test_a_users_array_function_is_stacked_by_shape(backend):
     assert calls == ([2, 1] if backend == "auto" else [1, 1, 1])
     with pytest.raises(InputError, match="one result for each"):
         grids.KaggleGPUOptimizer().batch_grid_op_optimized(given, np.sum)
+
+
+def test_an_op_that_runs_out_of_device_memory_says_so():
+    def greedy(stack):
+        raise MemoryError("8 GB wanted")
+
+    with pytest.raises(DeviceMemoryError, match="8 GB wanted"):
+        grids.batch_grid_op_optimized([[[1]]], greedy, backend=Emulator())
 
 
 @pytest.mark.parametrize(("launch_seconds", "expected"), [(1e5, 1e5), (0, 0)])

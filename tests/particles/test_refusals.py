@@ -99,6 +99,17 @@ def test_torch_names_a_device_that_it_lacks():
         particles.solve_fp_system(**GOOD, torch_device="apple")
 
 
+def test_torch_out_of_memory_is_a_device_error(monkeypatch):
+    torch = pytest.importorskip("torch")
+
+    def fail(*_):
+        raise torch.OutOfMemoryError("8 GB wanted")
+
+    monkeypatch.setattr("speedproof.particles.torch_solver._interpolate", fail)
+    with pytest.raises(DeviceError, match="out of memory: 8 GB wanted"):
+        particles.solve_fp_system(**GOOD, torch_device="cpu")
+
+
 @pytest.mark.emulator
 def test_auto_takes_a_gpu_for_a_large_solve_and_falls_back_when_it_fails():
     code = """

@@ -11,7 +11,7 @@ import numpy as np
 
 from speedproof.device import Device
 from speedproof.device.dispatch import Route
-from speedproof.errors import DeviceError, InputError, one_line, whole
+from speedproof.errors import DeviceError, DeviceMemoryError, InputError, one_line, whole
 from speedproof.grids.batch import listed
 from speedproof.grids.primitives import PUBLIC
 from speedproof.grids.search import process_tasks_batch
@@ -29,6 +29,8 @@ def _on_device(op: Operation, stack: np.ndarray, device: Device) -> np.ndarray:
         return device.download(device.contiguous(found)) if device.owns(found) else np.asarray(found)
     except DeviceError:
         raise
+    except MemoryError as error:  # Any other failure makes `auto` give up the GPU for good.
+        raise DeviceMemoryError(f"the GPU is out of memory: {one_line(error, 200)}") from error
     except Exception as error:
         raise DeviceError(f"op failed on a device array: {type(error).__name__}: {one_line(error, 200)}") from error
 

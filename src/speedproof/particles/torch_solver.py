@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import torch
 
 from speedproof.device import Device, tally
 from speedproof.device.dispatch import resolve
-from speedproof.errors import DeviceError, InputError, one_line
+from speedproof.errors import DeviceError, DeviceMemoryError, InputError, one_line
 from speedproof.files.progress import progress
 from speedproof.particles import cells, cpu, noise, plan
 from speedproof.particles.model import REACH, Estimator, Grid, Piece, Problem
@@ -122,6 +123,17 @@ class TorchBackend:
             raise DeviceError(f"torch cannot use the device '{self.device}': {one_line(error, 200)}") from error
         self.used = {f"torch ({self.device})"}
 
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError as error:
+            raise DeviceMemoryError(f"the device '{self.device}' is out of memory: {one_line(error, 200)}") from error
+        except RuntimeError as error:
+            if self.device.type == "cpu":
+                raise
+            raise DeviceError(f"torch failed on the device '{self.device}': {one_line(error, 200)}") from error
+
     def _positions(self, problem: Problem) -> Iterator[torch.Tensor]:
         if problem.count > MAX_PARTICLES:
             raise InputError(f"num_particles is {problem.count:,}; the variant 'torch' takes {MAX_PARTICLES:,}.")
@@ -137,6 +149,7 @@ class TorchBackend:
     def estimate(self, problem: Problem, estimator: Estimator) -> np.ndarray:
         own, density = cells.estimator_of(estimator), np.zeros((problem.frames, *problem.grid.shape))
         with (
+            self._translated(),
             tally.operation("particles.solve"),
             tally.call("torch"),
             progress("Moving particles", len(density)) as done,
@@ -151,4 +164,5 @@ class TorchBackend:
 
     def paths(self, problem: Problem, take: Callable[[Iterator[Piece]], None]) -> None:
         pieces = (Piece(at, 0, x.cpu().double().numpy()[None]) for at, x in enumerate(self._positions(problem)))
-        take(cells.in_units(pieces, problem.grid))
+        with self._translated():
+            take(cells.in_units(pieces, problem.grid))
