@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,7 @@ def input_files(value: Any) -> Iterator[Path]:
 class Plan:
     """Every case that `config` selects, by its folder under the results."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, load: Callable[[str], Mapping[str, type[Workload]]] = registry.load) -> None:
         self.config = config
         self.outdir = Path(config["outdir"]).expanduser()
         self.require_gpu = config["gpu"] == "require"
@@ -74,8 +74,8 @@ class Plan:
         named = [
             name for name in config["workloads"] if name in registry.installed() and config["mode"] == "production"
         ]
-        for source in dict.fromkeys(config["run"] or named or registry.installed()):
-            for name in registry.load(source):
+        for source in dict.fromkeys(config["run"] or named or registry.loadable(config["workloads"])):
+            for name in load(source):
                 if sources.setdefault(name, source) != source:
                     raise InputError(f"{sources[name]} and {source} both have a workload named {name!r}.")
         known = [*sources, *registry.installed()]
@@ -83,7 +83,7 @@ class Plan:
             if name not in known:
                 raise InputError(f"config: workloads: {unknown('workload', name, dict.fromkeys(known))}")
         for name, source in sources.items():
-            self._add(source, registry.load(source)[name], config["workloads"].get(name, {}))
+            self._add(source, load(source)[name], config["workloads"].get(name, {}))
 
     def _add(self, source: str, workload: type[Workload], section: Mapping[str, Any]) -> None:
         where = f"config: workloads.{workload.name}"
@@ -125,6 +125,7 @@ class Plan:
             changes = {**changes, "input": locate(own_input, [Path(source).parent, self._workdir])}
         try:
             workload().check_case({**workload.cases.get(name, {}), **changes})
+            tracked = list(map(Path, workload().tracked_files({**workload.cases.get(name, {}), **changes})))
         except Exception as error:
             raise InputError(registry.describe_error(error, source)) from error
         if not defines(workload, "check_case"):
@@ -134,11 +135,7 @@ class Plan:
                     raise InputError(unknown("key", key, keys))
 
         files = list(input_files(changes["input"])) if "input" in changes else []
-        files += [
-            path
-            for path in map(Path, workload().tracked_files({**workload.cases.get(name, {}), **changes}))
-            if path not in files
-        ]
+        files += [path for path in tracked if path not in files]
         code = provenance.hash_source(source, workload.name)
         made: dict[str, Job] = {}
 

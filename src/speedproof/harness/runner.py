@@ -10,7 +10,7 @@ from typing import Any
 from speedproof.device import Device, counters, reset_counters, stages
 from speedproof.device.threads import thread_count
 from speedproof.errors import InputError
-from speedproof.harness import breakdown, provenance, store, timing
+from speedproof.harness import breakdown, places, provenance, store, timing
 from speedproof.harness.contract import Data, Variant, Workload, defines
 from speedproof.harness.jobs import Job, Status
 from speedproof.harness.timing import Call, Schedule, Series
@@ -52,7 +52,8 @@ class Runner:
             instance = self._workload()
             added = instance.setup(store.fresh(self._data), device.backend if device else method)
             if not isinstance(added, Mapping | None):
-                raise InputError(f"setup returned {type(added).__name__}; set the state on self, or return a dict.")
+                with places.result_of(instance.setup):
+                    raise InputError(f"setup returned {type(added).__name__}; set the state on self, or return a dict.")
             self._set_up[method] = instance, {**self._data, **(added or {})}
         return copy.copy(self._set_up[method][0]), self._set_up[method][1]
 
@@ -83,7 +84,8 @@ class Runner:
         instance, data = self._checked = self._checked or self._fresh(method, device)
         call = Call(instance, method, data, device, self._options)
         reset_counters()
-        contents = store.write(self._folder / name, call, self._made_from)
+        with places.result_of(getattr(instance, method)):
+            contents = store.write(self._folder / name, call, self._made_from)
         if self._outputs.setdefault(contents, name) != name:
             (self._folder / name).unlink()
         self._checked_seconds = call.seconds

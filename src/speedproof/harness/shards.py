@@ -10,7 +10,7 @@ import numpy as np
 
 from speedproof.device import Device, get_device, probe
 from speedproof.errors import InputError, one_line, whole
-from speedproof.harness import footprint, provenance, store, verdicts
+from speedproof.harness import footprint, places, provenance, store, verdicts
 from speedproof.harness.contract import Data, Workload, defines
 from speedproof.harness.jobs import Job, Status, read_status, shard_step, skipped
 from speedproof.harness.runner import file_sizes
@@ -27,7 +27,8 @@ def _data(folder: Path) -> Data:
 def survey(job: Job, folder: Path, workload: type[Workload]) -> Status:
     """For the status of `prepare`: the number of items, or why the case can't be split."""
     store.make_mappable(folder / "prepare.h5")
-    items = whole("what count returns", workload().count(data := _data(folder)), 1)
+    with places.result_of(workload.count):
+        items = whole("what count returns", workload().count(data := _data(folder)), 1)
     try:
         workload().check_shards(data)
     except InputError as error:
@@ -43,7 +44,8 @@ def _call(workload: type[Workload], method: str, data: Data, device: Device | No
 
 def _selected(workload: type[Workload], data: Data, indices: np.ndarray) -> Data:
     """As if it had been stored and read, like any other data."""
-    arrays = store.as_arrays(workload().select(data, indices))
+    with places.result_of(workload.select):
+        arrays = store.as_arrays(workload().select(data, indices))
     return {name: array if array.ndim else array.item() for name, array in arrays.items()}
 
 
@@ -69,7 +71,8 @@ def run(job: Job, folder: Path, workload: type[Workload], gpu: probe.Probe | Non
     with footprint.watching(memory := dict[str, int]()):
         data = _data(folder)
         own = _selected(workload, data, np.arange(start, stop)) if count > 1 else data
-        store.write(folder / names[0], call := _call(workload, method, own, device), made_from, checksums=True)
+        with places.result_of(getattr(workload, method)):
+            store.write(folder / names[0], call := _call(workload, method, own, device), made_from, checksums=True)
     if "sample" in job.options:
         with store.datasets(folder / names[0]) as outputs:
             is_independent = workload().rows(own, outputs, np.arange(1)) is not None
@@ -127,7 +130,8 @@ def gather(job: Job, folder: Path, workload: type[Workload]) -> Status:
     if len(steps) > 1:
         merged = workload().merge(_Parts(files))
         blocks = merged if isinstance(merged, Iterator) else [merged]
-        store.write(folder / GATHERED, map(store.as_arrays, blocks), first["provenance"])
+        with places.result_of(workload.merge):
+            store.write(folder / GATHERED, map(store.as_arrays, blocks), first["provenance"])
     else:
         store.link(files[0], folder / GATHERED)
     backends = [status["backend"] for status in filled.values()]

@@ -18,7 +18,7 @@ import numpy as np
 from speedproof.device import counters, emulator, get_device, probe, stages
 from speedproof.device.threads import thread_count
 from speedproof.errors import InputError, SpeedproofWarning, one_line
-from speedproof.harness import limits, orphans, provenance, registry, shards, store, timing, verdicts
+from speedproof.harness import limits, orphans, places, provenance, registry, shards, store, timing, verdicts
 from speedproof.harness.contract import Data, Workload, defines
 from speedproof.harness.jobs import Job, Status, node_id, read_status, skipped, write_status
 from speedproof.harness.plan import input_files
@@ -64,7 +64,8 @@ def prepare(job: Job, folder: Path, workload: type[Workload]) -> Status:
     watched = _WatchedCase(case)
     result = workload().prepare(watched, rng)
     blocks = result if hasattr(result, "__next__") else [result]
-    made_from["data_hash"] = store.write(folder / "prepare.h5", map(store.as_arrays, blocks), made_from)
+    with places.result_of(workload.prepare):
+        made_from["data_hash"] = store.write(folder / "prepare.h5", map(store.as_arrays, blocks), made_from)
     for key in sorted(job.options["changes"].keys() - watched.read) if not defines(workload, "check_case") else ():
         warnings.warn(f"the config sets {key!r}, which prepare doesn't read", SpeedproofWarning, stacklevel=1)
     return {
@@ -144,8 +145,8 @@ def _emulate(job: Job, folder: Path, workload: type[Workload], prepared: Status,
     )
 
 
-def work(job: Job, folder: Path, gpu: probe.Probe | None) -> Status:
-    workload = registry.load(job.source)[job.workload]
+def work(job: Job, folder: Path, gpu: probe.Probe | None, workload: type[Workload] | None = None) -> Status:
+    workload = workload or registry.load(job.source)[job.workload]
     if job.step == "prepare":
         return prepare(job, folder, workload)
     if job.step.endswith(".verdict"):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from speedproof.errors import InputError, SpeedproofWarning, unknown
-from speedproof.harness import counting, plots, registry, store, validation
+from speedproof.harness import counting, places, plots, registry, store, validation
 from speedproof.harness.contract import Data, Tolerance, Workload, defines
 from speedproof.harness.jobs import Job, Status, read_status, skipped
 
@@ -35,7 +35,8 @@ def judge(
     problems = [item.problem for item in comparisons if item.problem]
     checks: dict[str, Any] = {}
     if defines(workload, "check") and not problems:
-        checks = _as_checks(workload().check(*checked()))
+        with places.result_of(workload.check):
+            checks = _as_checks(workload().check(*checked()))
         failed = [key for key, value in checks.items() if value is False or not math.isfinite(value)]
         problems += [f"the check {key!r} failed" for key in failed]
         checks.update(dict.fromkeys(failed, False))
