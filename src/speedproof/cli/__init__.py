@@ -8,7 +8,7 @@ import warnings
 import typer
 
 import speedproof
-from speedproof.cli import compare, doctor, fde, grids, painn, particles, report, run, spectra
+from speedproof.cli import compare, doctor, fde, grids, new, painn, particles, report, run, spectra
 from speedproof.errors import DeviceError, InputError, SpeedproofWarning, one_line
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 )
 app.command(cls=run.SplitAtDashes)(run.run)
 app.command()(run.gpu_check)
+app.command()(new.new)
 app.command()(report.report)
 app.command()(compare.compare)
 app.command()(doctor.doctor)
