@@ -19,6 +19,7 @@ try:
 except InputError as error:
     refuse(error)
 
+running.name_python_for_a_shell()
 RESULTS = PLAN.outdir
 CASE = RESULTS / "{workload}" / "{case}"
 LOGS = RESULTS / "logs" / "{workload}" / "{case}"

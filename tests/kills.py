@@ -61,13 +61,16 @@ def done_jobs(results):
 def main(kills):
     rng = random.Random(0)
     with tempfile.TemporaryDirectory() as name:
-        folder, results, started = Path(name), Path(name, "results"), time.monotonic()
+        folder, results = Path(name), Path(name, "results")
         finish(folder)
-        seconds, expected = time.monotonic() - started, outcome(results)
+        jobs, expected = len(done_jobs(results)), outcome(results)
         for at in range(kills):
             shutil.rmtree(results)
-            run, way, moment = start(folder), list(WAYS)[at % len(WAYS)], seconds * rng.uniform(0.05, 0.9)
-            time.sleep(moment)
+            # A moment is a delay after some job, so that it falls within the run however busy the machine is.
+            run, way, (after, delay) = start(folder), list(WAYS)[at % len(WAYS)], divmod(rng.uniform(0, jobs + 1), 1)
+            while run.poll() is None and len(list(results.glob("fde/*/*.json"))) < after:
+                time.sleep(0.02)
+            time.sleep(1.5 * delay)
             with suppress(ProcessLookupError, psutil.Error):
                 WAYS[way](run)
             run.wait(600)
@@ -78,9 +81,7 @@ def main(kills):
             finish(folder)
             assert outcome(results) == expected, outcome(results)[2] ^ expected[2]
             repeated = [path.stem for path, stamp in before.items() if done_jobs(results)[path] != stamp]
-            print(
-                f"{way} at {moment:.1f} s: {len(before)} jobs were done, and {repeated or 'none'} repeated", flush=True
-            )
+            print(f"{way}: {len(before)} jobs were done, and {repeated or 'none'} repeated", flush=True)
             assert len(repeated) <= 2, "only a job that ended at the very moment may be repeated"
 
 

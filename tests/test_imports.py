@@ -1,4 +1,4 @@
-"""The layers of docs/development.md: imports go down the list, wherever in a file they stand."""
+"""The layers of docs/architecture.md: imports go down the list, wherever in a file they stand."""
 
 import ast
 import re

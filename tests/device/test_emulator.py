@@ -185,7 +185,10 @@ def test_shared_memory_is_limited_unless_opted_in_to():
         small.launch(kernel("get_shared"), 1, 1, 0, small.zeros(1, np.float32), shared_bytes=50_000)
     large.launch(kernel("get_shared"), 1, 1, 12_400, large.zeros(1, np.float32), shared_bytes=50_000)
     with pytest.raises(KernelError, match="uses 50000 bytes of shared memory"):
-        large.launch(kernel("hoard"), 1, 1, large.zeros(1, np.float32), shared_bytes=2000)
+        small.launch(kernel("hoard"), 1, 1, small.zeros(1, np.float32), shared_bytes=2000)
+    large.launch(kernel("hoard"), 1, 1, large.zeros(1, np.float32), shared_bytes=2000)
+    with pytest.raises(KernelError, match="uses 108000 bytes of shared memory"):
+        large.launch(kernel("hoard"), 1, 1, large.zeros(1, np.float32), shared_bytes=60_000)
 
 
 def test_memory_runs_out_and_comes_back():

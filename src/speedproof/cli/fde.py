@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from speedproof.cli import flags
+from speedproof.cli.flags import option
 from speedproof.cli.stopping import stoppable
 from speedproof.errors import InputError
 
@@ -20,12 +22,8 @@ def _bytes(text: str) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
-def _option(description: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, help=description, show_default=False, **more)
-
-
 def _array(what: str) -> Any:
-    return _option(f"{what}: an array in IN, or a .npy, .json or text file.", metavar="NAME|FILE")
+    return option(f"{what}: an array in IN, or a .npy, .json or text file.", metavar="NAME|FILE")
 
 
 @app.command()
@@ -35,40 +33,38 @@ def encode(
     target: Annotated[
         Path, typer.Argument(metavar="OUT", help="Raw float32 rows, or a .npy file. OUT.json describes it.")
     ],
-    index: Annotated[
-        Path | None, _option("Encode IN as queries, with the config saved beside these encodings.")
-    ] = None,
-    queries: Annotated[bool, _option("Encode IN as queries, with the config of these flags.", "--queries")] = False,
-    dimension: Annotated[int | None, _option("Of a token. Default: the file's.")] = None,
-    num_repetitions: Annotated[int | None, _option("Default: 10.")] = None,
-    num_simhash_projections: Annotated[int | None, _option("Bits: there are 2^bits buckets. Default: 6.")] = None,
-    seed: Annotated[int | None, _option("Default: 42.")] = None,
-    encoding_type: Annotated[str | None, _option("average (documents, the default) or sum (queries).")] = None,
-    projection_type: Annotated[str | None, _option("identity (the default) or ams_sketch.")] = None,
-    projection_dimension: Annotated[int | None, _option("Of a block, with ams_sketch.")] = None,
-    fill_empty_partitions: Annotated[bool | None, _option("Fill a document's empty buckets. Default: no.")] = None,
-    fill_rule: Annotated[str | None, _option("compatible (the default) or nearest.")] = None,
-    final_projection_dimension: Annotated[int | None, _option("Project each row to this width.")] = None,
-    center: Annotated[bool, _option("Subtract the mean token first. Reads IN twice.", "--center")] = False,
-    vectors: Annotated[str | None, _option("The array of tokens in IN, or a pattern for many.", metavar="NAME")] = None,
+    index: Annotated[Path | None, option("Encode IN as queries, with the config saved beside these encodings.")] = None,
+    queries: Annotated[bool, option("Encode IN as queries, with the config of these flags.", "--queries")] = False,
+    dimension: Annotated[int | None, option("Of a token. Default: the file's.")] = None,
+    num_repetitions: Annotated[int | None, option("Independent hashings in a row. Default: 10.")] = None,
+    num_simhash_projections: Annotated[int | None, option("Bits: there are 2^bits buckets. Default: 6.")] = None,
+    seed: Annotated[int | None, option("Of the random projections. Default: 42.")] = None,
+    encoding_type: Annotated[str | None, option("average (documents, the default) or sum (queries).")] = None,
+    projection_type: Annotated[str | None, option("identity (the default) or ams_sketch.")] = None,
+    projection_dimension: Annotated[int | None, option("Of a block, with ams_sketch.")] = None,
+    fill_empty_partitions: Annotated[bool | None, option("Fill a document's empty buckets. Default: no.")] = None,
+    fill_rule: Annotated[str | None, option("compatible (the default) or nearest.")] = None,
+    final_projection_dimension: Annotated[int | None, option("Project each row to this width.")] = None,
+    center: Annotated[bool, option("Subtract the mean token first. Reads IN twice.", "--center")] = False,
+    vectors: Annotated[str | None, option("The array of tokens in IN, or a pattern for many.", metavar="NAME")] = None,
     offsets: Annotated[str | None, _array("Where each item starts, and the last ends")] = None,
     lengths: Annotated[str | None, _array("The tokens of each item")] = None,
     mask: Annotated[
-        str | None, _option("1 for a token, 0 for padding: an array in IN, or a .npy file.", metavar="NAME|FILE")
+        str | None, option("1 for a token, 0 for padding: an array in IN, or a .npy file.", metavar="NAME|FILE")
     ] = None,
     ids: Annotated[str | None, _array("The id of each item")] = None,
-    model: Annotated[str | None, _option("For text: a hub name or a folder. Default: colbert-ir/colbertv2.0.")] = None,
+    model: Annotated[str | None, option("For text: a hub name or a folder. Default: colbert-ir/colbertv2.0.")] = None,
     max_bytes_in_memory: Annotated[str, typer.Option(help="The most data to hold at once.", metavar="SIZE")] = "2GiB",
-    backend: Annotated[str, typer.Option(help="auto, cpu, cuda, reference or emulated.")] = "auto",
+    backend: flags.Backend = "auto",
 ) -> None:
     """Encode a file of token embeddings, or of text, as one row for each item.
 
     \b
     Examples:
-      speedproof fde encode docs.npz docs.fde --num-simhash-projections 4
-      speedproof fde encode queries.npz queries.fde --index docs.fde
+      speedproof fde encode data/embeddings.npz docs.fde --num-simhash-projections 4
+      speedproof fde encode data/embeddings.npz queries.fde --index docs.fde
     """
-    flags = {name: value for name, value in locals().items() if value is not None}
+    given = {name: value for name, value in locals().items() if value is not None}
     from speedproof.fde.config import FIELDS
     from speedproof.fde.io import ROLES
     from speedproof.fde.job import encode_file
@@ -77,10 +73,10 @@ def encode(
     outcome = encode_file(
         source,
         target,
-        {name: flags[name] for name in FIELDS if name in flags and (name != "center" or center)},
+        {name: given[name] for name in FIELDS if name in given and (name != "center" or center)},
         are_queries=queries,
         index=index,
-        choices={role: flags[role] for role in ROLES if role in flags},
+        choices={role: given[role] for role in ROLES if role in given},
         model=model,
         memory_bytes=_bytes(max_bytes_in_memory),
         backend=backend,

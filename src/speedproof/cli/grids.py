@@ -2,17 +2,15 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from speedproof.cli import flags
+from speedproof.cli.flags import option
 from speedproof.cli.stopping import stoppable
 
 app = typer.Typer(help="ARC tasks.", no_args_is_help=True, rich_markup_mode=None)
-
-
-def _option(description: str) -> Any:
-    return typer.Option(help=description, show_default=False)
 
 
 @app.command()
@@ -21,13 +19,13 @@ def solve(
     path: Annotated[
         Path, typer.Argument(metavar="PATH", help="A task file, a folder of them, or Kaggle's combined file.")
     ],
-    outdir: Annotated[Path, _option("For submission.json, score.json and solved.png. Default: here.")] = Path(),
+    outdir: Annotated[Path, flags.outdir("submission.json, score.json and solved.png", "here")] = Path(),
     solutions: Annotated[
-        Path | None, _option("To score by. Default: NAME_solutions.json, for NAME_challenges.json.")
+        Path | None, option("To score by. Default: NAME_solutions.json, for NAME_challenges.json.")
     ] = None,
-    seconds_per_task: Annotated[float | None, _option("Default: 1, or no limit with --max-programs.")] = None,
-    max_programs: Annotated[int | None, _option("For each task. Alone, it makes the answers repeat exactly.")] = None,
-    backend: Annotated[str, typer.Option(help="auto, cpu, cuda, reference or emulated.")] = "auto",
+    seconds_per_task: Annotated[float | None, option("Default: 1, or no limit with --max-programs.")] = None,
+    max_programs: Annotated[int | None, option("For each task. Alone, it makes the answers repeat exactly.")] = None,
+    backend: flags.Backend = "auto",
 ) -> None:
     """Search a program for each task, and write Kaggle's submission, the score and a picture.
 

@@ -1,18 +1,16 @@
 """`speedproof painn`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from speedproof.cli import flags
+from speedproof.cli.flags import option
 from speedproof.cli.stopping import stoppable
 
 app = typer.Typer(help="Energies and forces from a PaiNN model.", no_args_is_help=True, rich_markup_mode=None)
 _UNITS_DIFFER = 3
-
-
-def _option(description: str, *names: str) -> Any:
-    return typer.Option(*names, help=description, show_default=False)
 
 
 @app.command()
@@ -23,23 +21,26 @@ def predict(
     ],
     source: Annotated[Path, typer.Argument(metavar="IN", help="Structures in any format that ASE reads.")],
     target: Annotated[Path, typer.Argument(metavar="OUT", help=".xyz, .extxyz or .traj.")],
-    energy_unit: Annotated[str | None, _option("Of a checkpoint's training data, such as kcal/mol.")] = None,
-    length_unit: Annotated[str | None, _option("The same, such as angstrom.")] = None,
+    energy_unit: Annotated[str | None, option("Of a checkpoint's training data, such as kcal/mol.")] = None,
+    length_unit: Annotated[str | None, option("The same, such as angstrom.")] = None,
     unit: Annotated[
-        str | None, _option("Of the energies in OUT, and of the labels in IN. Default: the model's.")
+        str | None, option("Of the energies in OUT, and of the labels in IN. Default: the model's.")
     ] = None,
-    energy_label: Annotated[str | None, _option("What to compare energies with. Default: energy.")] = None,
-    forces_label: Annotated[str | None, _option("What to compare forces with. Default: forces.")] = None,
-    kind: Annotated[str | None, _option("ASE's name for the format of IN.", "--format")] = None,
-    elements: Annotated[str | None, _option("Of a LAMMPS file's atom types, in order, such as C,H,O.")] = None,
-    backend: Annotated[str, typer.Option(help="auto, cpu, cuda, reference or emulated.")] = "auto",
+    energy_label: Annotated[str | None, option("What to compare energies with. Default: energy.")] = None,
+    forces_label: Annotated[str | None, option("What to compare forces with. Default: forces.")] = None,
+    kind: Annotated[str | None, option("ASE's name for the format of IN.", "--format")] = None,
+    elements: Annotated[str | None, option("Of a LAMMPS file's atom types, in order, such as C,H,O.")] = None,
+    backend: flags.Backend = "auto",
     variant: Annotated[
-        str | None, _option("fused (the default), blas, eager, cell_list, compiled, half, graphs or tuned.")
+        str | None, flags.variant("fused", "blas", "eager", "cell_list", "compiled", "half", "graphs", "tuned")
     ] = None,
 ) -> None:
     """Predict every frame's energy, forces and stress, and report the errors where frames have labels.
 
-    Example: speedproof painn predict best_model in.xyz out.xyz --energy-unit kcal/mol --length-unit angstrom
+    \b
+    Examples:
+      speedproof painn predict data/painn/random.npz data/painn/molecules.xyz out.xyz
+      speedproof painn predict best_model in.xyz out.xyz --energy-unit kcal/mol --length-unit angstrom
     """
     from speedproof.painn import job, load_model
     from speedproof.painn.model import Method

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from speedproof.cli import flags
+from speedproof.cli.flags import option
 from speedproof.cli.stopping import stoppable
 
 app = typer.Typer(help="The Fokker-Planck equation, by particles.", no_args_is_help=True, rich_markup_mode=None)
@@ -17,13 +19,14 @@ def solve(
         Path, typer.Argument(metavar="PROBLEM.yaml", help="The arguments of solve_fp_system or solve_mfg.")
     ],
     target: Annotated[
-        Path | None, typer.Argument(metavar="[OUT.h5]", help="Default: PROBLEM-density.h5. The picture is OUT.png.")
+        Path | None, typer.Argument(metavar="OUT.h5", help="Default: PROBLEM-density.h5. The picture is OUT.png.")
     ] = None,
-    backend: Annotated[str | None, typer.Option(help="auto (the default), cpu, cuda, reference or emulated.")] = None,
-    variant: Annotated[str | None, typer.Option(help="binned (the default), direct, mixed or torch.")] = None,
-    torch_device: Annotated[str | None, typer.Option(help="For the variant torch: cpu, cuda or mps.")] = None,
+    seed: Annotated[int | None, option("Of the particles' paths. Default: PROBLEM's, or 0.")] = None,
+    backend: Annotated[str | None, flags.backend()] = None,
+    variant: Annotated[str | None, flags.variant("binned", "direct", "mixed", "torch")] = None,
+    torch_device: Annotated[str | None, option("For the variant torch: cpu, cuda or mps.")] = None,
 ) -> None:
-    """Solve a problem, and write its density as HDF5 and as a picture.
+    """Solve a problem, and write its density as HDF5 and as a picture. A flag replaces the problem's key.
 
     \b
     A problem, with m0 and U in .npy, .npz, HDF5 or CSV files:
@@ -34,11 +37,13 @@ def solve(
       sigma: 0.5
       boundary: reflecting
       num_particles: 100000
+
+    Example: speedproof particles solve data/particles/well.yaml well.h5
     """
     from speedproof.particles.job import solve_file
 
-    flags = {"backend": backend, "variant": variant, "torch_device": torch_device}
-    outcome = solve_file(problem, target, {name: value for name, value in flags.items() if value is not None})
+    given = {"seed": seed, "backend": backend, "variant": variant, "torch_device": torch_device}
+    outcome = solve_file(problem, target, {name: value for name, value in given.items() if value is not None})
     solved = outcome.problem
     print(
         f"{solved.count:,} particles, {solved.frames - 1:,} steps, {' x '.join(map(str, solved.grid.shape))} nodes, "

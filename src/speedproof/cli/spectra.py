@@ -1,17 +1,15 @@
 """`speedproof spectra`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from speedproof.cli import flags
+from speedproof.cli.flags import option
 from speedproof.cli.stopping import stoppable
 
 app = typer.Typer(help="Molecular spectra.", no_args_is_help=True, rich_markup_mode=None)
-
-
-def _option(description: str, **more: Any) -> Any:
-    return typer.Option(help=description, show_default=False, **more)
 
 
 @app.command()
@@ -21,13 +19,15 @@ def fit(
         str, typer.Argument(metavar="STATE", help="A YAML file with the priors, or a built-in state's name.")
     ],
     peaks: Annotated[Path, typer.Argument(metavar="PEAKS.csv", help="With each unit in its column's heading.")],
-    outdir: Annotated[Path | None, _option("Default: PEAKS-fit, beside the peaks.")] = None,
-    prior: Annotated[list[str] | None, _option("Free a constant, about the state's value.", metavar="NAME=SD")] = None,
-    n_samples: Annotated[int | None, _option("Default: 200.")] = None,
-    top_k: Annotated[int | None, _option("Default: 20.")] = None,
-    seed: Annotated[int | None, _option("Default: 0.")] = None,
-    sigma: Annotated[float | None, _option("In MHz, for a file without a column of uncertainties.")] = None,
-    backend: Annotated[str, typer.Option(help="auto, cpu, cuda, reference or emulated.")] = "auto",
+    outdir: Annotated[
+        Path | None, flags.outdir("the tables, fit.json and fit.png", "PEAKS-fit, beside the peaks")
+    ] = None,
+    prior: Annotated[list[str] | None, option("Free a constant, about the state's value.", metavar="NAME=SD")] = None,
+    n_samples: Annotated[int | None, option("Starts to draw from the priors. Default: STATE's, or 200.")] = None,
+    top_k: Annotated[int | None, option("The most candidates to keep. Default: STATE's, or 20.")] = None,
+    seed: Annotated[int | None, option("Of the samples. Default: STATE's, or 0.")] = None,
+    sigma: Annotated[float | None, option("In MHz, for a file without a column of uncertainties.")] = None,
+    backend: flags.Backend = "auto",
 ) -> None:
     """Fit a state's constants to unassigned peaks, and write the constants, the assignments and a plot.
 
@@ -37,10 +37,10 @@ def fit(
     """
     from speedproof.spectra.job import fit_file
 
-    flags = {"n_samples": n_samples, "top_k": top_k, "seed": seed, "sigma": sigma}
+    given = {"n_samples": n_samples, "top_k": top_k, "seed": seed, "sigma": sigma}
     outdir = outdir or peaks.with_name(f"{peaks.stem}-fit")
     best, *_ = fit_file(
-        state, peaks, outdir, {key: value for key, value in flags.items() if value is not None}, prior or [], backend
+        state, peaks, outdir, {key: value for key, value in given.items() if value is not None}, prior or [], backend
     )
     fields = ", ".join(f"({one.E:g}, {one.B:g})" for one in best.observed[:8]) + ", …" * (len(best.observed) > 8)
     print(f"{best.state.name}, at (V/cm, G) = {fields}\n{best!r}\nwrote {outdir}")

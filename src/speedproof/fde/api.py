@@ -15,6 +15,7 @@ from speedproof.fde.config import EncodingType, FixedDimensionalEncodingConfig, 
 from speedproof.fde.encode import DEFAULT_MEMORY_BYTES, Encoder, budget_for, refusal
 from speedproof.fde.index import IndexWriter
 from speedproof.fde.sinks import open_sink
+from speedproof.files.progress import progress
 
 Config = FixedDimensionalEncodingConfig
 PathLike = str | os.PathLike[str]
@@ -135,13 +136,15 @@ def token_mean(docs: Any, *, offsets: Any = None) -> np.ndarray:
 def mean_of(source: Source, name: Callable[[int], str]) -> np.ndarray:
     total: Any = 0.0
     tokens = documents = 0
-    for batch in source.batches:
-        for index, document in enumerate(batch.on_host().documents(), documents):
-            if has_bad_value(document):
-                raise refusal(name(index))
-            if len(document):
-                total = total + document.sum(axis=0, dtype=np.float64)
-        tokens, documents = tokens + int(batch.offsets[-1]), documents + len(batch)
+    with progress("Averaging", source.count) as advance:
+        for batch in source.batches:
+            for index, document in enumerate(batch.on_host().documents(), documents):
+                if has_bad_value(document):
+                    raise refusal(name(index))
+                if len(document):
+                    total = total + document.sum(axis=0, dtype=np.float64)
+            tokens, documents = tokens + int(batch.offsets[-1]), documents + len(batch)
+            advance(len(batch))
     if not tokens:
         raise InputError("there are no tokens to take the mean of.")
     return (total / tokens).astype(np.float32)

@@ -224,6 +224,8 @@ def _gathered(docs: Iterable[Any], dimension: int | None, budget: Budget, noun: 
     for index, tokens in enumerate(docs):
         is_plain = type(tokens) is np.ndarray and tokens.dtype is dtype and tokens.shape[1:] == (dimension,)
         if copy or not (is_plain and tokens.flags.c_contiguous):
+            if getattr(tokens, "ndim", None) == 2:  # Before it is copied.
+                _check_length(f"{noun} {index}", len(tokens))
             tokens = as_tokens(tokens, dimension, f"{noun} {index}", copy=copy)
             dimension = dimension or tokens.shape[1] or None
         if len(tokens) > MAX_TOKENS:

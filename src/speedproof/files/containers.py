@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -137,7 +138,12 @@ def _npy(
     with _reading(where), open_file() as header:
         is_first_version = np.lib.format.read_magic(header) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-        shape, is_fortran, dtype = read_header(header)
+        try:
+            shape, is_fortran, dtype = read_header(header)
+        except (tokenize.TokenError, SyntaxError, TypeError) as error:
+            raise ValueError("its header is not NumPy's.") from error
+        if min(shape, default=0) < 0:
+            raise ValueError(f"its header gives the shape {shape}.")
         offset = header.tell()
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
     if not dtype.hasobject and size < offset + math.prod(shape) * dtype.itemsize:
@@ -200,6 +206,8 @@ def _open_hdf5(path: Path, stack: ExitStack, memory_bytes: int) -> dict[str, Sto
                 child, child_name = item.get(key), f"{name}/{key}".lstrip("/")
                 if child is None:
                     link = item.get(key, getlink=True)
+                    if not hasattr(link, "path"):
+                        raise OSError(f"{child_name!r} can't be opened.")
                     target = f"{getattr(link, 'filename', '')} {link.path}".strip()
                     raise InputError(
                         f"{path}: {child_name!r} links to {target}, which is missing; restore or remove it."

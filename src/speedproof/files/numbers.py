@@ -75,7 +75,8 @@ def _rejoined(rows: list[Row]) -> list[Row]:
     return rows if is_rising else [(line, [",".join(cells)]) for line, cells in rows]
 
 
-def _check_decimal_marks(path: Path, rows: list[Row]) -> None:
+def check_decimal_marks(path: Path, rows: list[Row]) -> None:
+    """Refuse numbers whose commas may not be decimal marks."""
     commas = [(line, cell) for line, cells in rows for cell in cells if "," in cell]
     if not commas:
         return
@@ -157,5 +158,5 @@ def read_numbers(path: Path, is_known: Callable[[str], bool]) -> Numbers:
             cell = cells[column] if column < len(cells) else ""
             found = f"{cell[:40]!r} is not a finite number" if cell else "is empty"
             faults.setdefault(column, f"{path}, line {line}, column {column + 1}: {found}.")
-    _check_decimal_marks(path, [(line, [c for at, c in enumerate(cells) if at not in faults]) for line, cells in rows])
+    check_decimal_marks(path, [(line, [c for at, c in enumerate(cells) if at not in faults]) for line, cells in rows])
     return Numbers(headings, [line for line, _ in rows], values, faults, rows)

@@ -6,23 +6,19 @@ from collections import Counter
 from pathlib import Path
 
 from speedproof.errors import InputError
-from speedproof.files.text import lines
+from speedproof.files.text import check_size, lines
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _SNIFFED_LINES = 200
-MAX_CHARACTERS = 2**28
+MAX_BYTES = 2**28
 # A spreadsheet's error value starts like a comment, but stands in a row.
 _NO_ROW = re.compile(r'\s*#(?!N/A|DIV/0|VALUE!|NUM!|REF!|NAME\?|NULL!)|"?sep=."?\s*$', re.IGNORECASE)
 
 
 def read_rows(path: Path) -> list[tuple[int, list[str]]]:
     """Line number and trimmed cells of each row. Blank rows, `#` comments and `sep=` lines are left out."""
-    kept, size = [], 0
-    for number, line in lines(path):
-        if (size := size + len(line) + 1) > MAX_CHARACTERS:
-            raise InputError(f"{path}: is over {MAX_CHARACTERS // 2**20} MiB, the limit for a table of text.")
-        if line.strip() and not _NO_ROW.match(line):
-            kept.append((number, line))
+    check_size(path, MAX_BYTES, "a table of text")
+    kept = [(number, line) for number, line in lines(path) if line.strip() and not _NO_ROW.match(line)]
     separator = max(_SEPARATORS, key=lambda mark: _agreement(kept[:_SNIFFED_LINES], mark, path))
     rows = [(number, _split(line, separator, path, number)) for number, line in kept]
     return [(number, cells) for number, cells in rows if any(cells)]

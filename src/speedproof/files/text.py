@@ -7,13 +7,14 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from speedproof.errors import InputError
 
 MAX_LINE_CHARACTERS = 2**29
-MAX_YAML_CHARACTERS = 2**22
+MAX_YAML_BYTES = 2**22
 MAX_YAML_VALUES = 1_000_000
 MAX_YAML_DEPTH = 32
 
@@ -34,21 +35,37 @@ def _encoding(head: bytes) -> str:
     return "utf-8-sig"
 
 
-def lines(path: Path, longest: int = MAX_LINE_CHARACTERS) -> Iterator[tuple[int, str]]:
-    """Numbered lines of a text file, gzipped or not, without their endings."""
+@contextmanager
+def _unpacked(path: Path) -> Iterator[Any]:
+    """The bytes of a file, gzipped or not."""
     require_file(path)
     try:
         with path.open("rb") as raw:
-            binary: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-            with io.TextIOWrapper(binary, _encoding(binary.peek(4)), errors="surrogateescape") as text:
-                for number, line in enumerate(iter(lambda: text.readline(longest), ""), 1):
-                    if len(line) == longest:
-                        raise InputError(f"{path}, line {number}: over {longest:,} characters.")
-                    if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
-                        raise InputError(f"{path}, line {number}: is not UTF-8 text; save it as UTF-8.")
-                    yield number, line.removesuffix("\n")
+            yield gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise InputError(f"{path}: cannot be read: {error}.") from error
+
+
+def check_size(path: Path, most_bytes: int, what: str) -> None:
+    """Refuse a file that is too large once unpacked, without holding it: as lines it would take many times its size."""
+    with _unpacked(path) as binary:
+        size = binary.seek(most_bytes + 1) if isinstance(binary, gzip.GzipFile) else path.stat().st_size
+    if size > most_bytes:
+        raise InputError(f"{path}: is larger than {most_bytes // 2**20} MiB, the limit for {what}.")
+
+
+def lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Numbered lines of a text file, gzipped or not, without their endings."""
+    with (
+        _unpacked(path) as binary,
+        io.TextIOWrapper(binary, _encoding(binary.peek(4)), errors="surrogateescape") as text,
+    ):
+        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_CHARACTERS), ""), 1):
+            if len(line) == MAX_LINE_CHARACTERS:
+                raise InputError(f"{path}, line {number}: over {MAX_LINE_CHARACTERS:,} characters.")
+            if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
+                raise InputError(f"{path}, line {number}: is not UTF-8 text; save it as UTF-8.")
+            yield number, line.removesuffix("\n")
 
 
 def parse_json(text: str, path: Path, first_line: int = 1, pairs: Any = None) -> Any:
@@ -63,8 +80,10 @@ def parse_json(text: str, path: Path, first_line: int = 1, pairs: Any = None) ->
         raise InputError(f"{path}, line {first_line}: JSON too deeply nested or too long.") from error
 
 
-def read_json(path: Path) -> Any:
-    return parse_json("\n".join(line for _, line in lines(path)), path)
+def read_json(path: Path, pairs: Any = None) -> Any:
+    text = io.StringIO()  # A list of short lines would take twenty times the room.
+    text.writelines(line if number == 1 else "\n" + line for number, line in lines(path))
+    return parse_json(text.getvalue(), path, pairs=pairs)
 
 
 def check_version(path: Path, found: object, supported: int, what: str) -> None:
@@ -82,35 +101,68 @@ def read_versioned_json(path: Path, supported: int, what: str) -> dict[str, Any]
 
 
 def read_yaml(path: Path) -> Any:
-    """Plain YAML data. A repeated key is refused, where PyYAML would drop the first."""
+    """Plain YAML data. A repeated key is refused, where PyYAML would drop the first.
+
+    Digits after a leading zero stay text, where PyYAML would read 010 as eight.
+    """
     import yaml
 
-    require_file(path)
-    if path.stat().st_size > MAX_YAML_CHARACTERS:
-        raise InputError(f"{path}: is larger than {MAX_YAML_CHARACTERS // 2**20} MiB, the limit for YAML.")
+    check_size(path, MAX_YAML_BYTES, "YAML")
     text = "\n".join(line for _, line in lines(path))
     try:
-        _check_nodes(yaml.compose(text, yaml.SafeLoader), path)
-        return yaml.safe_load(text)
+        _check_events(text, path)
+        loader = yaml.SafeLoader(text)
+        _check_nodes(root := loader.get_single_node(), path)
+        return None if root is None else loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cure = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
         raise InputError(f"{path}{place}: not valid YAML: {error.problem}.{cure}") from error
     except InputError:
         raise
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except RecursionError as error:
+        raise InputError(f"{path}: nested over {MAX_YAML_DEPTH} deep.") from error
+    except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: not valid YAML: {error}.") from error
+    except (LookupError, AttributeError) as error:
+        raise InputError(f"{path}: not valid YAML: a value doesn't fit its tag, such as !!int.") from error
+
+
+def _too_deep(path: Path, where: Any) -> InputError:
+    return InputError(f"{path}, line {where.start_mark.line + 1}: nested over {MAX_YAML_DEPTH} deep.")
+
+
+def _too_many(path: Path) -> InputError:
+    return InputError(f"{path}: holds more than {MAX_YAML_VALUES:,} values.")
+
+
+def _check_events(text: str, path: Path) -> None:
+    """The limits, by libyaml, since PyYAML's own parser takes half a minute to reach them. Its errors read better."""
+    import yaml
+
+    depth = nodes = 0
+    with suppress(yaml.YAMLError):
+        for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+            if isinstance(event, yaml.NodeEvent):
+                if depth > MAX_YAML_DEPTH:
+                    raise _too_deep(path, event)
+                if (nodes := nodes + 1) > MAX_YAML_VALUES:
+                    raise _too_many(path)
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
 
 
 def _check_nodes(root: Any, path: Path) -> None:
+    """The same limits with aliases followed, and repeated keys."""
     pending = [] if root is None else [(root, 0)]
     for _ in range(MAX_YAML_VALUES):
         if not pending:
             return
         node, depth = pending.pop()
         if depth > MAX_YAML_DEPTH:
-            raise InputError(f"{path}, line {node.start_mark.line + 1}: nested over {MAX_YAML_DEPTH} deep.")
-        if node.id == "sequence":
+            raise _too_deep(path, node)
+        if node.id == "scalar" and node.tag.endswith(":int") and re.fullmatch(r"[-+]?0\d+", node.value):
+            node.tag = "tag:yaml.org,2002:str"
+        elif node.id == "sequence":
             pending += [(item, depth + 1) for item in node.value]
         elif node.id == "mapping":
             seen = set()
@@ -119,4 +171,4 @@ def _check_nodes(root: Any, path: Path) -> None:
                     raise InputError(f"{path}, line {key.start_mark.line + 1}: {key.value!r} is given twice.")
                 seen.add(str(key.value))
                 pending.append((value, depth + 1))
-    raise InputError(f"{path}: holds more than {MAX_YAML_VALUES:,} values.")
+    raise _too_many(path)

@@ -1,6 +1,7 @@
 """Grids of any shapes as rows of bytes, and back."""
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -47,7 +48,10 @@ def _flat(grids: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
     try:
         if type(grids[0]) is np.ndarray:
             every = [grid.shape for grid in grids]
-            if every.count(every[0]) == len(every):
+            is_alike = every.count(every[0]) == len(every)
+            if max(map(math.prod, every[:1] if is_alike else set(every))) > MAX_CELLS:
+                return None
+            if is_alike:
                 shapes, cells = np.tile(every[0], (len(every), 1)), np.asarray(np.concatenate(grids)).ravel()
             else:
                 shapes, cells = np.array(every), np.concatenate(grids, axis=None)
@@ -55,6 +59,8 @@ def _flat(grids: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
             if any(len(set(map(len, grid))) != 1 or isinstance(grid[0], np.ndarray) for grid in grids):
                 return None
             shapes = np.array([(len(grid), len(grid[0])) for grid in grids])
+            if shapes.prod(axis=1).max() > MAX_CELLS:
+                return None
             cells = np.frombuffer(b"".join(map(bytearray, itertools.chain.from_iterable(grids))), np.uint8).copy()
         is_plain = shapes.shape[1:] == (2,) and cells.dtype.kind in "iu" and cells.dtype.isnative and shapes.all()
     except (TypeError, ValueError, AttributeError, LookupError):

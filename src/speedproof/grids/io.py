@@ -1,6 +1,7 @@
 """Task files: official ones, folders of them, and Kaggle's combined files with their solutions."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -28,22 +29,26 @@ class Loaded:
     passed_over: list[Path] = field(default_factory=list)
 
 
+def _too_many(path: Path) -> InputError:
+    return InputError(f"{path}: holds over {MAX_TASKS:,} tasks; give them in parts.")
+
+
 def _read(path: Path) -> Any:
+    tasks = itertools.count(1)
+
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:
             if found.setdefault(key, value) != value:
                 raise InputError(f"{path}: {key!r:.60} is given twice, with different values.")
+        if "train" in found and next(tasks) > MAX_TASKS:  # Parsed, a file takes twenty times its size.
+            raise _too_many(path)
         return found
 
     if path.suffix.lower() == ".zip":
         raise InputError(f"{path}: is an archive; unpack it, and name the folder.")
-    rows, size = [], 0
-    for _, line in text.lines(path, MAX_FILE_BYTES):
-        rows.append(line)
-        if (size := size + len(line) + 1) > MAX_FILE_BYTES:
-            raise InputError(f"{path}: holds over {MAX_FILE_BYTES // 2**20} MiB; split it.")
-    return text.parse_json("\n".join(rows), path, pairs=unique)
+    text.check_size(path, MAX_FILE_BYTES, "a task file")
+    return text.read_json(path, unique)
 
 
 def _stem(path: Path) -> str:
@@ -136,7 +141,7 @@ def load(path: Path, solutions: Path | None = None) -> Loaded:
         except InputError as error:
             loaded.problems.append(str(error))
         if len(loaded.tasks) > MAX_TASKS:
-            raise InputError(f"{path}: holds over {MAX_TASKS:,} tasks; give them in parts.")
+            raise _too_many(path)
     if not loaded.tasks:
         more = f" {len(loaded.problems) - 1} more are broken too." * (len(loaded.problems) > 1)
         raise InputError(loaded.problems[0] + more if loaded.problems else f"{path}: holds no .json task file.")

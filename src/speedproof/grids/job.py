@@ -1,6 +1,7 @@
 """From task files to a submission, a score and a picture: what `speedproof grids solve` does."""
 
 import json
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 from speedproof.files import checkpoint
 from speedproof.files.atomic import write_json, write_text
 from speedproof.grids import io, picture
+from speedproof.grids.machine import CELLS
 from speedproof.grids.search import Result, process_tasks_batch
 from speedproof.grids.tasks import Task
 
+log = logging.getLogger("speedproof.grids")
 SCORE_VERSION = 1
 _NO_ANSWER = [[0, 0], [0, 0]]  # Kaggle wants two grids for every test input.
 
@@ -72,6 +75,13 @@ def _results(tasks: list[Task], saved: checkpoint.Checkpoint, options: dict[str,
     return [found[task.id] for task in tasks]
 
 
+def _note_large(tasks: list[Task]) -> None:
+    for task in tasks:
+        cells = max(len(grid) * len(grid[0]) for grid in (*task.inputs, *task.outputs[: task.training]) if grid)
+        if cells > CELLS:
+            log.warning(f"task {task.id}: not searched: it has a grid of {cells:,} cells, and the limit is {CELLS:,}.")
+
+
 def solve_files(path: Path, solutions: Path | None, outdir: Path, **options: Any) -> Outcome:
     loaded = io.load(path, solutions)
     written = submission, score_file, image = [
@@ -80,6 +90,7 @@ def solve_files(path: Path, solutions: Path | None, outdir: Path, **options: Any
     process_tasks_batch([], **options)  # A mistyped option is refused before it can cost the saved work.
     with checkpoint.job(written[::-1], loaded.files, options, "tasks") as saved:
         tasks = list(loaded.tasks.values())
+        _note_large(tasks)
         results = _results(tasks, saved, options)
         write_text(submission, json.dumps(_submission(loaded, results)))
         write_json(

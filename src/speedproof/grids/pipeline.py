@@ -11,7 +11,7 @@ from speedproof.device.dispatch import Route, holder
 from speedproof.device.stages import stage
 from speedproof.errors import SpeedproofWarning, one_line
 from speedproof.grids import machine as m
-from speedproof.grids.batch import Batch, as_given, checked, dtype_of, listed
+from speedproof.grids.batch import MAX_CELLS, Batch, as_given, checked, dtype_of, listed
 from speedproof.grids.engine import GPU_ITEMS, ITEMS_AT_ONCE, Programs, heads
 from speedproof.grids.program import Program
 from speedproof.grids.steps import program_of
@@ -99,7 +99,7 @@ def _quickly_checked(grid: Any, at: int) -> Any:
     """So that checking is no large part of the reference's time."""
     if grid is None:
         return None
-    if type(grid) is np.ndarray:
+    if type(grid) is np.ndarray and grid.size <= MAX_CELLS:
         is_good = grid.ndim == 2 and grid.size and grid.dtype.kind in "iu" and grid.min() >= 0 and grid.max() <= 9
     else:
         is_good = False

@@ -68,7 +68,7 @@ def _as_meant(value: Any, schema: Mapping[str, Any]) -> Any:
         return int(value) if value.is_integer() and abs(value) < 2**53 else value
     if isinstance(value, str) and ("integer" in kinds or "number" in kinds):
         # Snakemake leaves the values of a nested `--config` as text.
-        return json.loads(value) if value.replace(".", "", 1).isdecimal() and value[0] != "." else value
+        return (float if "." in value else int)(value) if value.replace(".", "", 1).isdecimal() else value
     if isinstance(value, float) and "number" in kinds and not math.isfinite(value):
         return str(value)  # NaN passes every bound of a schema.
     if isinstance(value, float) and "integer" in kinds and value.is_integer():

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -37,6 +38,13 @@ def lock(outdir: Path) -> BaseFileLock:
     except OSError as error:
         raise InputError(f"{outdir}: cannot be used as the results folder: {error.strerror}.") from error
     return held
+
+
+def name_python_for_a_shell() -> None:
+    """Snakemake puts `sys.executable` in its commands unquoted, so one with a space must be found on the PATH."""
+    if shlex.quote(sys.executable) != sys.executable:
+        folder, sys.executable = os.path.split(sys.executable)
+        os.environ["PATH"] = os.pathsep.join([folder, *os.get_exec_path()])
 
 
 def run_snakemake(config: Config, flags: Sequence[str], profile: str | None = None) -> tuple[int, Plan | None]:

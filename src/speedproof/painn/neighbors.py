@@ -93,7 +93,9 @@ def _structures(positions: Any, cell: Any, pbc: Any) -> list[Structure]:
         _each("cell", cell, has_cells, len(every)),
         _each("pbc", pbc, is_batch and real_array("pbc", pbc).ndim == 2, len(every)),
     )
-    return [Structure(np.zeros(one.shape[:1], int), one, *box) for one, *box in zip(every, cells, flags, strict=True)]
+    return [
+        Structure(np.broadcast_to(0, one.shape[:1]), one, *box) for one, *box in zip(every, cells, flags, strict=True)
+    ]
 
 
 def neighbor_list(

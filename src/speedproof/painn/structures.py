@@ -17,7 +17,7 @@ MAX_NEIGHBORS = 10_000
 """Of one atom, in a model. Water has 54 within 5 Å."""
 MAX_EDGES = 2**31 - 1
 SAME_PLACE = 1e-6
-_MOST_IMAGES = 1e6
+_MOST_IMAGES = 1_000_000
 _NO_CELL, _OPEN = np.zeros((3, 3)), np.zeros(3, bool)
 
 
@@ -120,6 +120,11 @@ def _pbc_of(value: Any) -> np.ndarray:
     return np.broadcast_to(pbc.astype(bool), 3)
 
 
+def _check_count(atoms: int) -> None:
+    if atoms > MAX_ATOMS:
+        raise InputError(f"brings the atoms to {atoms:,}; the limit for one call is {MAX_ATOMS:,}.")
+
+
 def _parts(item: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     try:
         numbers, positions, cell, pbc = item.numbers, item.positions, item.cell, item.pbc
@@ -130,6 +135,7 @@ def _parts(item: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         positions = positions.reshape(0, 3) if positions.shape == (0,) else positions
         if positions.ndim != 2 or positions.shape[1] != 3:
             raise InputError(f"positions has shape {positions.shape}; give (atoms, 3).")
+        _check_count(len(positions))
         numbers = real_array("numbers", numbers)
         if numbers.shape != positions.shape[:1] or not np.all((numbers % 1 == 0) & (np.abs(numbers) < 2**31)):
             raise InputError(f"numbers must be one whole atomic number for each of the {len(positions):,} positions.")
@@ -142,8 +148,7 @@ def batch_of(structures: Sequence[Any], first: int = 0) -> Batch:
         for item in structures:
             parts.append(_parts(item))
             starts.append(starts[-1] + len(parts[-1][0]))
-        if starts[-1] > MAX_ATOMS:
-            raise InputError(f"brings the atoms to {starts[-1]:,}; the limit for one call is {MAX_ATOMS:,}.")
+        _check_count(starts[-1])
     except InputError as error:
         raise InputError(f"structure {first + min(len(parts), len(structures) - 1)}: {error}") from error
     numbers, positions, cells, pbc = zip(*parts, strict=True) if parts else ([_OPEN[:0]], [_NO_CELL[:0]], [], [])
@@ -181,7 +186,7 @@ def check_cells(batch: Batch, cutoff: float) -> None:
         at = is_thin.argmax()
         raise InputError(
             f"structure {batch.first + at}: its cell is only {1 / thinness[at].max():.3g} thick, too thin for a cutoff "
-            f"of {cutoff:g} and these positions. Check its units."
+            f"of {cutoff:g} and these positions: the limit is {_MOST_IMAGES:,} images. Check its units."
         )
 
 
@@ -189,7 +194,8 @@ def overlap(batch: Batch, i: int, j: int) -> InputError:
     (name, first), (_, second) = batch.place(min(i, j)), batch.place(max(i, j))
     image = np.abs(batch.positions[i] - batch.positions[j]).max() > SAME_PLACE
     return InputError(
-        f"{name}: atoms {first} and {second} are at the same position{', a cell vector apart' * bool(image)}."
+        f"{name}: atoms {first} and {second} are at the same position{', a cell vector apart' * bool(image)}. "
+        f"Atoms must be at least {SAME_PLACE:g} apart."
     )
 
 

@@ -59,10 +59,12 @@ def _xyz_frames(path: Path, first: int) -> Iterator[Any]:
     for number, line in numbered:
         if not line.strip(" \t\x1a"):
             continue
-        if not (line.strip().isascii() and line.strip().isdecimal() and len(line) < 100 and int(line) <= MAX_ATOMS):
+        if not (line.strip().isascii() and line.strip().isdecimal() and len(line) < 100):
             raise InputError(
                 f"{path}, line {number}: {line.strip()[:40]!r} stands where a frame's number of atoms belongs."
             )
+        if int(line) > MAX_ATOMS:
+            raise InputError(f"{path}, line {number}: a frame has {int(line):,} atoms; the limit is {MAX_ATOMS:,}.")
         rows = list(itertools.islice(numbered, int(line) + 1))
         if len(rows) <= int(line):
             raise InputError(

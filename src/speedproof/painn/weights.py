@@ -1,6 +1,7 @@
 """A PaiNN's parameters, checked, under the names of SchNetPack's state dict."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -145,6 +146,7 @@ def _filters(reader: _Reader, features: int, gaussians: int, layers: int) -> lis
 
 
 def weights_of(state: Mapping[str, Any], names: Mapping[str, Any], epsilon: Any, cutoff: Any = None) -> Weights:
+    _at_most("values", sum(math.prod(getattr(value, "shape", ())) for value in state.values()), MAX_VALUES)
     reader = _Reader(state, names)
     embedding = reader.array("embedding", f"{names['embedding']}.weight", (None, None))
     centers = reader.array("centers", names["centers"], (None,))

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from speedproof.errors import InputError, unknown
-from speedproof.files.containers import is_container, open_arrays
+from speedproof.files.containers import Stored, is_container, open_arrays
 from speedproof.files.numbers import Numbers, read_numbers, to_number
-from speedproof.particles.checks import MAX_DENSITY_VALUES
+from speedproof.particles.checks import MAX_DENSITY_VALUES, MAX_NODES, MAX_STEPS, check_nodes
 from speedproof.particles.model import Problem
 
 FIELDS = ("m0", "U", "terminal_cost", "running_cost")
@@ -77,6 +77,20 @@ def _which(key: str, path: Path, names: list[str]) -> InputError:
     return InputError(f"{path}: holds {listed}; say which is {key}, as {key}: {{file: {path.name}, array: NAME}}.")
 
 
+def _check_size(key: str, stored: Stored, is_reversed: bool) -> None:
+    """From the header, before the values are read."""
+    if math.prod(stored.shape) > MAX_DENSITY_VALUES:
+        raise InputError(f"{stored.where}: has shape {stored.shape}; the limit is {MAX_DENSITY_VALUES:,} values.")
+    shape = tuple(size for size in stored.shape[:: -1 if is_reversed else 1] if size != 1) or (1,)
+    # Two axes may be one plane, or the frames of a line.
+    is_plane = len(shape) == 2 and math.prod(shape) <= MAX_NODES
+    if key in ("U", "running_cost") and len(shape) > 1 and not is_plane:
+        if shape[0] - 1 > MAX_STEPS:
+            raise InputError(f"{stored.where}: has {shape[0]:,} frames; the limit is {MAX_STEPS:,} steps.")
+        shape = shape[1:]
+    check_nodes(f"{stored.where}:", shape, 0)
+
+
 def _from_container(key: str, path: Path, name: str | None) -> Field:
     with ExitStack() as stack:
         every = open_arrays(path, stack, 16 * MAX_DENSITY_VALUES)
@@ -85,8 +99,7 @@ def _from_container(key: str, path: Path, name: str | None) -> Field:
         if len(found) != 1:
             raise _which(key, path, list(arrays))
         stored = arrays[found[0]]
-        if math.prod(stored.shape) > MAX_DENSITY_VALUES:
-            raise InputError(f"{stored.where}: has shape {stored.shape}; the limit is {MAX_DENSITY_VALUES:,} values.")
+        _check_size(key, stored, f"{found[0]}@MATLAB_class" in every)
 
         def whole(one: str) -> np.ndarray:
             values = arrays[one].whole()

@@ -16,7 +16,7 @@ from speedproof.spectra.profiling import BATCH, SINGLE
 
 MAX_ORDER = 32_768
 GPU_WORK = 1e9
-"""From this sum of the blocks' cubed orders on, `auto` uses a GPU."""
+"""From this sum of the blocks' cubed orders on, `auto` uses a GPU, until a run has measured the crossover."""
 Solved = tuple[np.ndarray, np.ndarray]
 _NEGLIGIBLE = 1e-17  # Of a matrix's largest entry: less than rounding adds to a solve.
 
@@ -26,6 +26,7 @@ class Solver:
 
     def __init__(self, operation: str, backend: str | Device, is_single: bool = False) -> None:
         self.route, self._is_single = Route(operation, backend), is_single
+        self._unit = "n³ of a matrix" if operation == SINGLE else "n³ of a batch"
         self.is_reference, self._budget = self.route.backend == "reference", cuda_eigen.Budget()
 
     def plainly(self, work: Callable[[], Any]) -> Any:
@@ -44,7 +45,8 @@ class Solver:
             return [cuda_eigen.solve(stack, device, self._budget) for stack in stacks]
 
         work = sum(stack.size * stack.shape[1] for stack in stacks)
-        return self.route.run(on_host, on_device, worth_a_gpu=work >= GPU_WORK, shrink=self._budget.shrink)
+        is_large = self.route.is_large(work, self._unit, GPU_WORK)
+        return self.route.run(on_host, on_device, worth_a_gpu=is_large, shrink=self._budget.shrink)
 
 
 def assembled(groups: Sequence[np.ndarray], solved: Sequence[Solved], count: int) -> Solved:
@@ -74,8 +76,10 @@ def hermitian(name: str, value: Any, axes: int) -> tuple[np.ndarray, np.ndarray]
     """The matrices as a stack of float64 or complex128, checked; and for each state, the first of its block."""
     from speedproof.spectra.cpu_eigen import inspect
 
+    if is_sparse := hasattr(value, "toarray"):
+        _check_shape(name, value.shape, axes)
     try:
-        given = np.asarray(value.toarray() if hasattr(value, "toarray") and value.shape[0] <= MAX_ORDER else value)
+        given = np.asarray(value.toarray() if is_sparse else value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name} is not an array of one shape: {one_line(error, 120)}") from error
     if given.dtype.kind not in "biufc" or np.ma.is_masked(value):

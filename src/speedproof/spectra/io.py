@@ -12,7 +12,7 @@ from speedproof.arguments import number
 from speedproof.errors import InputError, unknown, whole
 from speedproof.files.containers import open_arrays
 from speedproof.files.text import SCIENTIFIC, check_version, read_yaml
-from speedproof.spectra.hamiltonian import MAX_STATES
+from speedproof.spectra.hamiltonian import MAX_OPERATORS, MAX_STATES
 from speedproof.spectra.state import State, by_constant
 
 FORMAT_VERSION = 1
@@ -106,6 +106,8 @@ def _from_operators(spec: Mapping[str, Any]) -> State:
         stored = {
             name: one for name, one in open_arrays(spec["operators"], stack, 2**31).items() if not one.is_attribute
         }
+        if (count := len(stored.keys() - _LABELS)) > MAX_OPERATORS:
+            raise InputError(f"{spec['operators']}: holds {count:,} operators; the limit is {MAX_OPERATORS}.")
         for one in stored.values():
             if max(one.shape, default=0) > MAX_STATES or len(one.shape) > 2:
                 raise InputError(

@@ -37,16 +37,14 @@ class Spectrum:
     def __init__(
         self, E: float, B: float, peaks: ArrayLike, sigma: ArrayLike, window: ArrayLike | None = None, name: str = ""
     ) -> None:
-        peaks, sigma = (
-            finite(key, np.array(real_array(key, one), ndmin=1), MAX_NUMBER)
-            for key, one in (("peaks", peaks), ("sigma", sigma))
-        )
+        peaks, sigma = np.atleast_1d(real_array("peaks", peaks), real_array("sigma", sigma))
         if peaks.ndim != 1 or not 1 <= len(peaks) <= MAX_PEAKS:
             raise InputError(f"peaks has shape {peaks.shape}; give from 1 to {MAX_PEAKS:,} frequencies.")
         if sigma.shape not in ((1,), peaks.shape):
             raise InputError(
                 f"sigma has shape {sigma.shape}; give one number, or one for each of the {len(peaks)} peaks."
             )
+        peaks, sigma = finite("peaks", peaks, MAX_NUMBER), finite("sigma", sigma, MAX_NUMBER)
         if sigma.min() < 1 / MAX_NUMBER:
             raise first_fault("sigma", sigma, sigma < 1 / MAX_NUMBER, "an uncertainty must be above 0")
         if peaks.min() < -REACH * sigma.max():

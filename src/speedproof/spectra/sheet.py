@@ -1,5 +1,6 @@
 """A peak list's layout: its headings, its rows, and the titles above and between them."""
 
+import itertools
 import re
 import warnings
 from dataclasses import dataclass
@@ -8,14 +9,15 @@ from pathlib import Path
 import numpy as np
 
 from speedproof.errors import InputError, SpeedproofWarning
-from speedproof.files.numbers import Row, to_number
-from speedproof.files.tables import read_rows
-from speedproof.files.text import lines
+from speedproof.files.numbers import Row, check_decimal_marks, to_number
+from speedproof.files.tables import MAX_BYTES, read_rows
+from speedproof.files.text import check_size, lines
 from speedproof.spectra.headings import parsed, stated_fields
+from speedproof.spectra.problem import MAX_PEAKS
 
 _CONCISE = re.compile(r"(\d+(?:[.,](\d*))?)\s*(?:\((\d+(?:[.,]\d+)?)\)|(?:±|\+/-)\s*(\d*[.,]?\d+))")
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average|median):?", re.IGNORECASE)
-_GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2},\d{3}")
+_DIGIT = re.compile(r"\d")
 
 
 def _measured(cell: str) -> tuple[float, float] | None:
@@ -56,13 +58,7 @@ class Sheet:
         return values, errors
 
     def check_marks(self, columns: list[int]) -> None:
-        cells = [(line, own[at]) for line, own in self.rows for at in columns]
-        if commas := [(line, cell) for line, cell in cells if "," in cell]:
-            place, cell = f"{self.path}, line {commas[0][0]}", commas[0][1]
-            if point := next((one for _, one in cells if "." in one), None):
-                raise InputError(f'{place}: "{cell}" and "{point}" use different marks; use one, for decimals only.')
-            if all(_GROUPED.fullmatch(one) for _, one in commas):
-                raise InputError(f'{place}: the comma in "{cell}" may mark decimals or thousands; use a decimal point.')
+        check_decimal_marks(self.path, [(line, [cells[at] for at in columns]) for line, cells in self.rows])
 
 
 def _as_one_column(rows: list[Row], texts: dict[int, str]) -> list[Row] | None:
@@ -137,7 +133,16 @@ def _without_summary(path: Path, rows: list[Row]) -> list[Row]:
     return rows
 
 
+def _check_length(path: Path) -> None:
+    """Before the rows are held. Titles have numbers too, so the exact count comes later."""
+    check_size(path, MAX_BYTES, "a table of text")
+    with_numbers = (line for line, text in lines(path) if _DIGIT.search(text) and not text.startswith("#"))
+    for line in itertools.islice(with_numbers, 2 * MAX_PEAKS, None):
+        raise InputError(f"{path}, line {line}: has too many rows; the limit is {MAX_PEAKS:,} peaks.")
+
+
 def read_sheet(path: Path) -> Sheet:
+    _check_length(path)
     rows, texts = read_rows(path), dict(lines(path))
     rows = _as_one_column(rows, texts) or rows
     at = _heading_row(path, rows)

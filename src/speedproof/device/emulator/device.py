@@ -171,8 +171,8 @@ class Emulator(Device):
                 )
                 value = np.uintp(address)
             values.append(np.array(np.uintp(0) if value is None else value))
-        # The total may pass 48 KB only where the launch has opted in.
-        shared_limit = self.max_shared_bytes if shared_bytes > DEFAULT_SHARED_BYTES else DEFAULT_SHARED_BYTES
+        # The total may pass 48 KB only where the launch has dynamic memory, and so has opted in.
+        shared_limit = self.max_shared_bytes if shared_bytes else DEFAULT_SHARED_BYTES
         with _lock:
             library = build.load(kernel)
             bounds = getattr(library, f"emu_bounds_{kernel.name}", None)

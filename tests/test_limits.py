@@ -1,0 +1,43 @@
+"""Input just past each row of docs/limits.md is refused quickly, in little memory, and by that row's figure."""
+
+import json
+import re
+
+import pytest
+
+from support import ROOT, python
+
+ROWS = re.findall(r"^\| (\w+) \| (.+?) \| (.+?) \|", (ROOT / "docs/limits.md").read_text(), re.MULTILINE)[1:]
+LIMITS = {f"{part}: {what}": figure for part, what, figure in ROWS}
+MOST_SECONDS = 10
+
+
+def as_printed(figure):
+    if (
+        figure.startswith("2")
+        and (power := figure[1:].translate(str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789"))) != figure[1:]
+    ):
+        return str(2 ** int(power))
+    return f"{float(figure.lstrip('±')):g}" if re.fullmatch(r"±?1e-?\d+", figure) else figure.replace(",", "")
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    # Each thread's stack and buffers count toward the cap.
+    threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "SPEEDPROOF_THREADS"], "1")
+    folder = tmp_path_factory.mktemp("limits")
+    done = python(ROOT / "tests/past_limits.py", cwd=folder, CUDA_VISIBLE_DEVICES="", **threads)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_the_table_and_the_trials_have_the_same_rows(outcomes):
+    assert list(outcomes) == list(LIMITS)
+
+
+@pytest.mark.parametrize("row", LIMITS)
+def test_input_past_a_limit_is_refused_by_name(outcomes, row):
+    for outcome in outcomes[row]:
+        assert outcome["kind"] == "InputError", outcome
+        assert re.search(rf"(?<!\d){re.escape(as_printed(LIMITS[row]))}(?!\d)", outcome["message"].replace(",", ""))
+        assert outcome["seconds"] < MOST_SECONDS, outcome
