@@ -1,3 +1,5 @@
+import atexit
+import gc
 import json
 import os
 import signal
@@ -7,6 +9,7 @@ from pathlib import Path
 from speedproof.harness import cluster, jobs, orphans
 
 signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C needs no traceback.
+atexit.register(gc.freeze)  # Spares the last collection.
 orphans.end_with_run()
 job = jobs.Job(**json.loads(snakemake.params.job))
 # `gpu` is not among the params, so that results made on a GPU stay when it changes to `require`.

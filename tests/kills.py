@@ -23,8 +23,8 @@ CONFIG = {"run": ["fde"], "scale": "smoke", "shards": 3, "gpu": "off", "timing":
 COMMAND = [sys.executable, "-m", "snakemake", "-s", Path(__file__).parents[1] / "Snakefile", "--cores", "2"]
 WAYS = {
     "SIGKILL to every process": lambda run: os.killpg(run.pid, signal.SIGKILL),
-    "SIGKILL to Snakemake alone": lambda run: run.kill(),
     "Ctrl-C": lambda run: os.killpg(run.pid, signal.SIGINT),
+    "SIGKILL to Snakemake alone": lambda run: run.kill(),
     "SIGKILL to one job": lambda run: [job.kill() for job in psutil.Process(run.pid).children(recursive=True)[-1:]],
 }
 

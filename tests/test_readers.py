@@ -188,6 +188,22 @@ def saved(path, arrays):
     return path
 
 
+@pytest.mark.parametrize("name", ["field.csv", "peaks.csv"])
+@pytest.mark.parametrize(("in_header", "in_rows"), [",,", "  ", ", ", "\t\t"])
+def test_the_header_of_savetxt_is_read(tmp_path, name, in_header, in_rows):
+    (text, _, read), path = TEXTS[name], tmp_path / name
+    text = text.replace("scan,", "").replace("\na,", "\n").replace("\nb,", "\n")
+    path.write_text(text)
+    clean, values = read(path), np.loadtxt(path, delimiter=",", skiprows=1)
+    np.savetxt(path, values, delimiter=in_rows, header="My data\n" + text.split()[0].replace(",", in_header))
+    assert read(path) == clean
+
+
+def test_a_comment_that_names_a_field_is_no_header(tmp_path):
+    np.savetxt(tmp_path / "a.txt", np.eye(4), header="U on the grid")
+    assert read_field(tmp_path / "a.txt") == (np.eye(4).tolist(), {})
+
+
 @pytest.mark.parametrize("name", TEXTS)
 @given(data=st.data())
 def test_resaved_text_reads_as_the_clean_file(tmp_path, name, data):

@@ -119,6 +119,8 @@ class _Trial:
         except InputError as error:
             self.faults.append(str(error))
             return
+        if not any(defines(workload, method) for method in ("cpu", "cuda", "check")):
+            self._report(case.jobs["reference"], "the class has no method cpu, cuda or check, so nothing can fail")
         folder.mkdir(parents=True)
         first, again = (self._work(case.jobs["prepare"], folder) for _ in range(2))
         if failed := [status for status in (first, again) if status["status"] != "ok"]:

@@ -114,3 +114,10 @@ def test_a_mistyped_backend_is_refused(monkeypatch):
     monkeypatch.setenv("SPEEDPROOF_BACKEND", "cp")
     with pytest.raises(InputError, match="SPEEDPROOF_BACKEND"):
         fde.generate_document_fde_batch(DOCS, CONFIG)
+
+
+@pytest.mark.parametrize("hidden", ["", "-1"])
+def test_hidden_gpus_are_absent_without_a_probe(hidden, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", hidden)
+    monkeypatch.setattr(probe.sys, "executable", "no such program")
+    assert probe.run_probe("torch") == probe.Probe("absent", "CUDA_VISIBLE_DEVICES hides every GPU")

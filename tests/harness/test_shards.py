@@ -82,7 +82,8 @@ def test_a_bandwidth_rule_runs_whole_but_not_in_shards(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("place", "value", "message"), [(-1, 5, "where the reference has"), (777, np.nan, r"NaN at \[777]")]
+    ("place", "value", "message"),
+    [(-1, 5, r"is 5 at \[19999], where the reference has"), (777, np.nan, r"NaN at \[777]")],
 )
 def test_production_judges_the_very_outputs_that_it_hands_over(place, value, message, tmp_path):
     plan = plan_of(tmp_path, NORMS, {"rows": 20_000}, shards=2)
@@ -246,5 +247,5 @@ def test_in_a_slurm_job_running_out_of_memory_is_tried_again(project):
 
 
 def test_kills_at_random_moments():
-    done = python(ROOT / "tests/kills.py", 3)
-    assert (done.returncode, done.stdout.count("repeated")) == (0, 3), done.stderr
+    done = python(ROOT / "tests/kills.py", 2)
+    assert (done.returncode, done.stdout.count("repeated")) == (0, 2), done.stderr

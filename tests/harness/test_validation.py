@@ -117,6 +117,7 @@ def test_a_large_array_arrives_as_a_read_only_map(tmp_path, monkeypatch):
     [
         ([np.ones(3)], "return or yield a dict"),
         ([{"y": [[1], [1, 2]]}], "ragged"),
+        ([{"y": np.ma.masked_equal([1, -999], -999)}], "has masked values"),
         ([{"y": {"a": 1}}], "holds dict"),
         ([{"y": 1}, {"y": 2}], "first block alone"),
         ([{"y": np.ones(2, int)}, {"y": np.ones(2)}], "then of float64"),

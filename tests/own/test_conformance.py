@@ -73,6 +73,8 @@ FAULTS = {
     "too loose: zeros would pass": {"tolerances": {"y": Tolerance(atol=100)}},
     "cpu/loose: .*too loose": {"variants": {"loose": Variant("cpu", {}, {"y": Tolerance(rtol=1)})}},
     "did you mean 'y'": {"tolerances": {"yy": Tolerance(atol=1e-9)}},
+    "a tolerance for 'left_over'": {"tolerances": {"left_over": Tolerance(atol=1e-9)}},
+    "no method cpu, cuda or check": {"cpu": Workload.cpu},
     "every output is zero": {"reference": zeros, "cpu": zeros},
     "no size: ": {"size": lambda self, data: "big"},
     "shards: output 'y' is": {**SHARDED, "select": lambda self, data, at: {"x": data["x"][: len(at)]}},

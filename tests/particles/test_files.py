@@ -101,7 +101,7 @@ def test_planes_and_containers(tmp_path):
         ({"m0": text(-M0)}, r"m0\[1\] is -0.25.*m0.csv"),
         ({"m0": "1;2,5;3.5;1;1"}, "different marks"),
         ({"m0": "1;2,500;3;1;1"}, "decimals or thousands"),
-        ({"m0": text(np.c_[X**2 / 2, M0], head="x,m\n")}, "evenly spaced"),
+        ({"m0": text(np.c_[X**2 / 2, M0], head="x,m\n")}, "steps from .* give evenly spaced"),
         ({"m0": text(np.c_[M0, M0], head="left,right\n")}, "say which is m0"),
         ({"m0": text(np.c_[[0, 1, 1, 1.5, 2], M0], head="x,m\n")}, "line 4: has the same x as line 3"),
         ({"U": text(np.c_[X, M0], head="x,m0,U\n")}, "line 2, column 3: is empty"),

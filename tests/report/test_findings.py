@@ -41,6 +41,24 @@ def test_with_a_gpu_every_part_is_measured(tmp_path):
     assert 3.8 < float(rows[3]["hardware_speedup_low"]) < 4 < float(rows[3]["hardware_speedup_high"]) < 4.2
 
 
+def test_threads_that_only_slow_cpu_down_are_no_gain_of_the_gpu(tmp_path):
+    def slow_down(case, statuses):
+        one, four = statuses["cpu"]["timings"]
+        one["samples"] = [sample / 4 for sample in four["samples"]]
+
+    found = section(tmp_path, gpu="Tesla T4", edit=slow_down)
+    assert "The GPU is not worth it: 4.00× against cpu. Against one thread" in answers.answer(found)
+    assert "divide by 4.00." in answers.answer(found)
+
+
+def test_an_invalid_largest_case_gets_no_advice(tmp_path):
+    def spoil(case, statuses):
+        for step in ("cpu", "cpu-a"):
+            statuses[f"{step}.verdict"] = {**statuses[f"{step}.verdict"], "valid": False}
+
+    assert answers.attack(section(tmp_path, edit=spoil).main).startswith("No advice: the largest case, large,")
+
+
 def test_without_a_gpu_it_says_not_measured_and_shows_the_bound(tmp_path):
     files = pages.render(made_up.run(tmp_path))
     text = files["report.md"]

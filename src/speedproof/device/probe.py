@@ -47,6 +47,8 @@ def run_probe(library: Literal["cupy", "torch"]) -> Probe:
     if importlib.util.find_spec(library) is None:
         return Probe("absent", f"{library} is not installed")
     seconds = _time_limit()
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return Probe("absent", "CUDA_VISIBLE_DEVICES hides every GPU")
     with tempfile.TemporaryDirectory() as folder:
         answer = Path(folder, "answer.json")
         command = [sys.executable, "-P", "-m", "speedproof.device.probe_child", library, str(answer)]

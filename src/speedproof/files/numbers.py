@@ -145,7 +145,7 @@ def _under_any_headings(path: Path, rows: list[Row]) -> tuple[list[str], list[Ro
 
 def read_numbers(path: Path, is_known: Callable[[str], bool]) -> Numbers:
     """`is_known` tells the headings that the caller expects, which finds their row among the titles."""
-    rows = _without_margin(read_rows(path))
+    rows = _without_margin(read_rows(path, is_known))
     headings, rows = _under_known_headings(rows, is_known) or _under_any_headings(path, rows)
     width = len(headings or rows[0][1])
     values, faults = np.full((len(rows), width), np.nan), dict[int, str]()

@@ -162,14 +162,18 @@ def validate_sample(job: Job, folder: Path, workload: type[Workload]) -> Status:
     some = _selected(workload, data, indices)
     shutil.rmtree(scratch, ignore_errors=True)
     store.write(expected := scratch / "reference.h5", _call(workload, "reference", some), prepared["provenance"])
+    rows = {}
     if is_rerun:
         found, checked = folder / _FAST_SAMPLE, lambda: (data, store.read(folder / GATHERED))
     else:
         found, checked = scratch / GATHERED, lambda: (some, store.read(scratch / GATHERED))
         with store.datasets(folder / GATHERED) as outputs:
-            named = workload().rows(data, outputs, indices) or {}
-            store.write(found, [_rows_of(outputs, named, indices, items)], prepared["provenance"])
-    verdict = verdicts.judge(job, workload, expected, found, checked)
+            rows = _rows_of(outputs, workload().rows(data, outputs, indices) or {}, indices, items)
+            taken = {
+                key: store.rows(one, rows[key]) if key in rows else store.part(one, ()) for key, one in outputs.items()
+            }
+            store.write(found, [taken], prepared["provenance"])
+    verdict = verdicts.judge(job, workload, expected, found, checked, rows)
     if verdict["valid"] and (problem := verdicts.first_nan(folder / GATHERED, workload.not_compared)):
         verdict |= {"valid": False, "message": problem}
     sample = {"indices": indices.tolist(), "seed": job.options["seed"], "is_rerun": is_rerun}
@@ -177,9 +181,6 @@ def validate_sample(job: Job, folder: Path, workload: type[Workload]) -> Status:
 
 
 def _rows_of(outputs: Data, named: Data, indices: np.ndarray, items: int) -> dict[str, np.ndarray]:
-    """An output that has neither named rows nor one for each item is taken whole."""
-    found = {}
-    for name, dataset in outputs.items():
-        rows = named.get(name, indices if dataset.ndim and len(dataset) == items else None)
-        found[name] = store.part(dataset, ()) if rows is None else store.rows(dataset, np.asarray(rows))
-    return found
+    """The sample's rows in each output. One that has neither named rows nor one for each item is left out."""
+    rows = {name: named.get(name, indices if one.ndim and len(one) == items else None) for name, one in outputs.items()}
+    return {name: np.asarray(own) for name, own in rows.items() if own is not None}

@@ -1,6 +1,8 @@
 """The work of each job: prepare, run a path, validate it. This is the child process that `jobs` starts."""
 
+import atexit
 import functools
+import gc
 import importlib.util
 import json
 import math
@@ -157,6 +159,7 @@ def work(job: Job, folder: Path, gpu: probe.Probe | None, workload: type[Workloa
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # The last collection, of torch's and Numba's objects, can outlast a small job.
     request = json.load(sys.stdin)
     job, folder = Job(**request["job"]), Path(request["folder"])
     orphans.end_with(request["parent"])

@@ -42,6 +42,8 @@ def as_arrays(block: Any) -> dict[str, np.ndarray]:
             raise InputError(f"the key {name!r} is not a name.")
         if holder(value):
             raise InputError(f"{name!r} is still on the device; return device.download(...) of it.")
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise InputError(f"{name!r} has masked values, which would be lost; give its mask as an array of its own.")
         try:
             arrays[name] = np.asarray(value)
         except ValueError as error:

@@ -31,19 +31,28 @@ class Comparison:
 
 
 def compare(
-    expected: Path, actual: Path, tolerances: Mapping[str, Tolerance], spared: Sequence[str] = ()
+    expected: Path,
+    actual: Path,
+    tolerances: Mapping[str, Tolerance],
+    spared: Sequence[str] = (),
+    rows: Mapping[str, np.ndarray] | None = None,
 ) -> list[Comparison]:
-    """Outputs that are `spared` need only be there, in the same shape."""
+    """Outputs that are `spared` need only be there, in the same shape. `rows` says where a sample's came from."""
     with store.datasets(expected) as wanted, store.datasets(actual) as found:
         wanted = {
             name: one
             for name, one in wanted.items()
             if name not in spared or getattr(found.get(name), "shape", None) != one.shape
         }
-        results = [_compare(name, wanted[name], found.get(name), tolerances.get(name, Tolerance())) for name in wanted]
+        results = [
+            _compare(name, one, found.get(name), tolerances.get(name, Tolerance()), (rows or {}).get(name))
+            for name, one in wanted.items()
+        ]
+        floats = [name for name, one in wanted.items() if one.dtype.kind in "fc"]
+        unserved = None if wanted.keys() & tolerances.keys() else next(iter(floats), None)
         for name in sorted(tolerances.keys() - wanted.keys()):
             # Not a fault in itself: an output may exist in some cases only.
-            if match := nearest(name, wanted.keys() - tolerances.keys(), cutoff=0.5):
+            if match := nearest(name, wanted.keys() - tolerances.keys(), cutoff=0.5) or unserved:
                 warning = f"there is a tolerance for {name!r}, but no such output; did you mean {match!r}?"
                 results.append(Comparison(name, str(tolerances[name]), warning=warning))
         if not wanted:
@@ -51,7 +60,9 @@ def compare(
     return results
 
 
-def _compare(name: str, expected: h5py.Dataset, actual: h5py.Dataset | None, tolerance: Tolerance) -> Comparison:
+def _compare(
+    name: str, expected: h5py.Dataset, actual: h5py.Dataset | None, tolerance: Tolerance, taken: np.ndarray | None
+) -> Comparison:
     def invalid(problem: str) -> Comparison:
         return Comparison(name, str(tolerance), problem=f"output {name!r} {problem}")
 
@@ -73,7 +84,7 @@ def _compare(name: str, expected: h5py.Dataset, actual: h5py.Dataset | None, tol
         want, got = store.part(expected, index), store.part(actual, index)
         for values, whose in ((want, " in the reference"), (got, "")):
             if np.isnan(values).any():
-                return invalid(f"has a NaN{whose} at {place(index, np.isnan(values))}")
+                return invalid(f"has a NaN{whose} at {place(index, np.isnan(values), taken)}")
         size = _finite_magnitude(want)
         allowed = tolerance.atol + tolerance.rtol * size
         if peaks is not None:
@@ -87,7 +98,7 @@ def _compare(name: str, expected: h5py.Dataset, actual: h5py.Dataset | None, tol
         if share.max() > used:
             at = np.unravel_index(share.argmax(), share.shape)
             used = float(share[at])
-            worst = f"is {got[at]:.9g} at {place(index, share)}, where the reference has {want[at]:.9g}"
+            worst = f"is {got[at]:.9g} at {place(index, share, taken)}, where the reference has {want[at]:.9g}"
         max_error, peak = max(max_error, float(error.max())), max(peak, float(size.max()))
         half_passes = half_passes and bool(np.all(size <= 2 * allowed))
         finite, nonzero = finite + int(np.count_nonzero(np.isfinite(want))), nonzero + int(np.count_nonzero(size))
@@ -132,7 +143,8 @@ def _row_peaks(dataset: h5py.Dataset) -> np.ndarray:
     return peaks
 
 
-def place(index: tuple[slice, ...], scores: np.ndarray) -> list[int]:
-    """Where in the whole array the slab's highest score is."""
+def place(index: tuple[slice, ...], scores: np.ndarray, taken: np.ndarray | None = None) -> list[int]:
+    """Where in the whole array the slab's highest score is, if the array at hand holds the rows `taken` of it."""
     starts = [part.start for part in index] + [0] * (scores.ndim - len(index))
-    return [int(start + at) for start, at in zip(starts, np.unravel_index(scores.argmax(), scores.shape), strict=True)]
+    found = [int(start + at) for start, at in zip(starts, np.unravel_index(scores.argmax(), scores.shape), strict=True)]
+    return found if taken is None else [int(taken[found[0]]), *found[1:]]

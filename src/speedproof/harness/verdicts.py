@@ -27,11 +27,16 @@ def _as_checks(found: Any) -> dict[str, float | bool]:
 
 
 def judge(
-    job: Job, workload: type[Workload], expected: Path, actual: Path, checked: Callable[[], tuple[Data, Data]]
+    job: Job,
+    workload: type[Workload],
+    expected: Path,
+    actual: Path,
+    checked: Callable[[], tuple[Data, Data]],
+    rows: Mapping[str, np.ndarray] | None = None,
 ) -> Status:
     """`checked` gives the data and the outputs for the workload's `check`."""
     tolerances = {name: Tolerance(**values) for name, values in job.options["tolerances"].items()}
-    comparisons = validation.compare(expected, actual, tolerances, workload.not_compared)
+    comparisons = validation.compare(expected, actual, tolerances, workload.not_compared, rows)
     problems = [item.problem for item in comparisons if item.problem]
     checks: dict[str, Any] = {}
     if defines(workload, "check") and not problems:

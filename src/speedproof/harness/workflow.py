@@ -77,9 +77,15 @@ def run_snakemake(config: Config, flags: Sequence[str], profile: str | None = No
     with subprocess.Popen(command, env={**os.environ, **({} if changes_plan else {CALLER_PRINTS: "1"})}) as process:
         try:
             return process.wait(), None if changes_plan else plan
-        except BaseException:
-            _stop(process)
+        except KeyboardInterrupt:
+            # A terminal's Ctrl-C has reached Snakemake too, and a second would cut its cleaning up short.
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            print("Stopped; run the same command to go on.", file=sys.stderr)
             raise
+        finally:
+            if process.poll() is None:
+                _stop(process)
 
 
 def _profile(name: str) -> Path:

@@ -244,10 +244,18 @@ def check_coordinates(given: Field, problem: Problem, is_size_known: bool) -> No
         if name == "t" and given.values.shape[0] != len(found) != problem.frames:
             continue  # Of another array in the file.
         nodes = wanted.get(name, found)
-        if not _match(found, nodes):
-            key = "T" if nodes is wanted["t"] else "bounds"
+        if _match(found, nodes):
+            continue
+        if len(found) > 2 and not _match(found, np.linspace(found[0], found[-1], len(found))):
+            steps = np.diff(found)
+            at = np.abs(steps - np.median(steps)).argmax()
             raise InputError(
-                f"{given.where}: its {name} has {len(found):,} values from {found[0]:g} to {found[-1]:g}, but "
-                f"{key} makes {len(nodes):,} evenly spaced ones from {nodes[0]:g} to "
-                f"{nodes[-1]:g}, both ends included."
+                f"{given.where}: its {name} steps from {found[at]:g} to {found[at + 1]:g}, but mostly by "
+                f"{np.median(steps):g}; give evenly spaced values."
             )
+        key = "T" if nodes is wanted["t"] else "bounds"
+        raise InputError(
+            f"{given.where}: its {name} has {len(found):,} values from {found[0]:g} to {found[-1]:g}, but "
+            f"{key} makes {len(nodes):,} evenly spaced ones from {nodes[0]:g} to "
+            f"{nodes[-1]:g}, both ends included."
+        )

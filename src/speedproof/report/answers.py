@@ -56,13 +56,17 @@ def bound_text(case: Case) -> str:
 
 
 def _gpu_answer(case: Case) -> str:
+    # Both figures are against all threads. Where those only slow `cpu` down, that is no gain of the GPU's.
+    threads = case.gains["threads"].value if "threads" in case.gains else 1
+    excess = 1 / threads if threads * _WORTH < 1 else 1
+    caveat = f" Against one thread, which is faster here, divide by {words.digits(excess)}." * (excess > 1)
     if gain := case.gpu_gain:
-        low, high = gain.interval or (gain.value, gain.value)
+        low, high = (end / excess for end in gain.interval or (gain.value, gain.value))
         answer = "is worth it" if low > _WORTH else "is not worth it" if high < _WORTH else "may be worth it"
         against = "cpu" if "hardware" in case.gains else "the reference, not split"
-        return f"The GPU {answer}: {gain.brief} against {against}."
+        return f"The GPU {answer}: {gain.brief} against {against}.{caveat}"
     bound = bound_text(case)
-    return f"GPU: {words.NOT_MEASURED}{f'; by the model, {bound}' if bound else ''}."
+    return f"GPU: {words.NOT_MEASURED}{f'; by the model, {bound}' if bound else ''}.{caveat * bool(bound)}"
 
 
 def _slowest_stage(case: Case) -> str:
@@ -125,6 +129,8 @@ def crossovers(section: Section) -> list[str]:
 
 
 def attack(case: Case) -> str:
+    if not advice.staged(case) and not case.host:
+        return f"No advice: the largest case, {case.name}, has no valid time."
     if not (rows := advice.staged(case)):
         return f'Stages: {words.NOT_MEASURED}. Mark the parts of a valid path with speedproof.device.stage("name").'
     first = advice.ranked(rows[-1])[0]

@@ -4,8 +4,6 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from speedproof.files.numbers import to_number
-
 _FREQUENCY = {"Hz": 1e-6, "kHz": 1e-3, "MHz": 1.0, "GHz": 1e3, "THz": 1e6, "cm-1": 29979.2458}
 UNITS = {
     "frequency": _FREQUENCY,
@@ -103,9 +101,8 @@ def _field(words: list[str], unit: str, is_marked: bool) -> Heading | None:
     ]
     is_field = bool(named) or _has(words, r"\w*f(ie|e)ld")
     # A lone letter after a name may be anything: "Cell T" is a temperature, "Signal (V)" no field.
-    if not is_field and not (
-        kind and (len(_plain(unit)) > 2 or unit in ("mG", "mT", "kG") or (is_marked and unit == "G"))
-    ):
+    is_distinct = len(unit) > 2 or unit in ("mG", "mT", "kG", "uT", "μT") or (is_marked and unit == "G")
+    if not is_field and not (kind and is_distinct):
         return Heading("field", unit) if is_marked and unit == "T" and not _has(words, _CHANGE) else None
     if _has(words, _ERROR, _CHANGE, _OTHER):
         return Heading(None)
@@ -129,8 +126,8 @@ def parsed(text: str) -> Heading:
     return Heading("frequency" if _has(words, _NU) and not _has(words, _OTHER, _CHANGE, "d") else None, unit, False)
 
 
-def stated_fields(title: str) -> list[tuple[Heading, float, str]]:
-    """Each field in a text such as "E = 20 V/cm", "B (G),5" or "Scan at 5 G": its meaning, its value and its words."""
+def stated_fields(title: str) -> list[tuple[Heading, str, str]]:
+    """Each field in a text such as "E = 20 V/cm", "B (G),5" or "Scan at 5 G": its meaning, its number and its words."""
     title, stated = unicodedata.normalize("NFKC", title[:1000]), []
     for pattern in _STATEMENTS:
         for found in pattern.finditer(title):
@@ -140,7 +137,7 @@ def stated_fields(title: str) -> list[tuple[Heading, float, str]]:
             heading = next((one for one in meanings if one.role in ("E", "B", "field")), None)
             is_said = re.search("[=:]", found[0]) is not None
             if heading and (is_said or heading.factor or (name and _kind(heading.unit))):
-                stated.append((heading, to_number(found["value"]) or 0.0, found[0].strip(' #",;\t')))
+                stated.append((heading, found["value"], found[0].strip(' #",;\t')))
             if heading or is_said:
                 title = title.replace(found[0], " ")
     return stated

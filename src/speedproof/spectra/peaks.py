@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from speedproof.errors import InputError, SpeedproofWarning, unknown
-from speedproof.files.numbers import to_number
+from speedproof.files.numbers import check_decimal_marks, to_number
 from speedproof.spectra.headings import UNITS, Heading, parsed, stated_fields
 from speedproof.spectra.lines import window_of
 from speedproof.spectra.problem import Spectrum, in_window, range_of
@@ -72,10 +72,12 @@ def _titled(sheet: Sheet, role: str) -> np.ndarray | None:
     starts, values = list[int](), list[float]()
     rows = np.array([line for line, _ in sheet.rows])
     for line, title in sheet.titles:
-        for heading, value, words in stated_fields(title):
+        for heading, number, words in stated_fields(title):
+            value = to_number(number) or 0.0
             if heading.role not in (role, "field") or (heading.is_across and not value):
                 continue
             place, start = f"{sheet.path}, line {line}: {words!r}", int(np.searchsorted(rows, line))
+            check_decimal_marks(sheet.path, [(line, [number])])
             value *= _factor(place, heading) if value else 1
             if starts and starts[-1] == start and values[-1] != value:
                 raise InputError(f"{place} is a second value of {role} for the same peaks; give {role} a column.")

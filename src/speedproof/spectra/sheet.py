@@ -30,6 +30,11 @@ def _measured(cell: str) -> tuple[float, float] | None:
     return value, error / 10 ** min(len(found[2] or ""), 300) if (found[3] or "").isdecimal() else error
 
 
+def _is_known(cell: str) -> bool:
+    heading = parsed(cell)
+    return heading.role is not None and heading.is_exact and not stated_fields(cell)
+
+
 def _has_values(cells: list[str]) -> bool:
     return any(map(_measured, cells))
 
@@ -143,7 +148,7 @@ def _check_length(path: Path) -> None:
 
 def read_sheet(path: Path) -> Sheet:
     _check_length(path)
-    rows, texts = read_rows(path), dict(lines(path))
+    rows, texts = read_rows(path, _is_known), dict(lines(path))
     rows = _as_one_column(rows, texts) or rows
     at = _heading_row(path, rows)
     headings, start = _headings(rows, at)
