@@ -4,13 +4,16 @@ The two take turns in one process, get the same list of float32 arrays, and allo
 Exits with status 1 below a floor.
 """
 
+import dataclasses
+import json
 import sys
 
 import muvera
 import numpy as np
-from rounds import in_turns
+from rounds import in_turns, limit
 
 from speedproof import fde
+from speedproof.fde.workload import Fde
 from speedproof.harness.provenance import describe_machine
 
 ROUNDS = 9
@@ -38,9 +41,12 @@ def compare(docs: list[np.ndarray], ams: int | None) -> float:
     samples = in_turns(calls, ROUNDS)
     theirs, ours = np.median(samples, axis=1)
     ratios = np.divide(*samples)
+    tokens = np.concatenate(docs)
+    work = Fde().work({"config": json.dumps(options), "document_vectors": tokens})
+    work = dataclasses.replace(work, bytes=tokens.nbytes + calls[1]().nbytes)
     print(
         f"| {f'AMS {ams}' if ams else 'identity'} | {theirs * 1e3:.0f} ms | {ours * 1e3:.1f} ms | {theirs / ours:.1f}× "
-        f"| {ratios.min():.1f}–{ratios.max():.1f} | {differing} |"
+        f"| {ratios.min():.1f}–{ratios.max():.1f} | {limit(theirs, work)} | {differing} |"
     )
     return theirs / ours
 
@@ -49,7 +55,7 @@ def main() -> None:
     tokens = np.random.default_rng(0).standard_normal((3000, 128, 128), np.float32)
     docs = [doc / np.linalg.norm(doc, axis=1, keepdims=True) for doc in tokens]
     print(describe_machine())
-    print("| Projection | muvera-python | cpu | Ratio | Range over the rounds | Rows that differ |")
+    print("| Projection | muvera-python | cpu | Ratio | Range over the rounds | Limit | Rows that differ |")
     reached = [compare(docs, ams) >= floor for ams, floor in FLOORS.items()]
     sys.exit(0 if all(reached) else "a ratio is below its floor")
 

@@ -11,29 +11,33 @@ import cc3d
 import numpy as np
 from rounds import side_by_side
 
-from speedproof import grids
+from speedproof import Work, grids
 from speedproof.grids import reference, synthetic
 from speedproof.harness.provenance import describe_machine
 
 
-def report(name: str, calls: list, rounds: int, items: int, same=np.array_equal) -> float:
+def report(name: str, calls: list, rounds: int, items: int, work: Work | None = None) -> float:
     theirs, ours = (call() for call in calls)
-    assert all(map(same, theirs, ours.tolist() if isinstance(ours, grids.Batch) else ours)), name
-    return side_by_side(name, calls, rounds, items)
+    assert all(map(np.array_equal, theirs, ours.tolist() if isinstance(ours, grids.Batch) else ours)), name
+    return side_by_side(name, calls, rounds, work, items)
 
 
 def main() -> None:
     print(describe_machine())
-    print("| Job | Plain, each | cpu, each | Ratio | 10% to 90% of the rounds |")
+    print("| Job | Plain, each | cpu, each | Ratio | 10% to 90% of the rounds | Limit |")
     masked, reached = grids.Pipeline(synthetic.TESTS["masked"], backend="cpu"), []
     for dtype in ("int8", "int64"):
         given = list(np.random.default_rng(0).integers(0, 10, (200, 25, 25), dtype))
+        moved = Work(bytes=sum(grid.nbytes for grid in [*given, *masked(given)]))
         ours = lambda given=given: masked(given)  # noqa: E731
         reached.append(
-            report(f"masked, {dtype}, reference", [lambda g=given: masked(g, backend="reference"), ours], 21, 200) >= 8
+            report(
+                f"masked, {dtype}, reference", [lambda g=given: masked(g, backend="reference"), ours], 21, 200, moved
+            )
+            >= 8
         )
         plain = functools.partial(lambda every: list(map(reference.masked, every)), given)
-        reached.append(report(f"masked, {dtype}, NumPy", [plain, ours], 201, 200) >= 8)
+        reached.append(report(f"masked, {dtype}, NumPy", [plain, ours], 201, 200, moved) >= 8)
 
     tasks = list(arckit.load_data("arcagi1")[0])
     real = [grid.astype(np.uint8) for task in tasks for pair in task.train + task.test for grid in pair]
@@ -44,7 +48,9 @@ def main() -> None:
         lambda: [cc3d.connected_components(grid, connectivity=4, return_N=True)[1] for grid in cleared],
         lambda: count(batch),
     ]
-    reached.append(report(f"labelling {len(real):,} grids", calls, 21, len(real)) >= 5)
+    reached.append(
+        report(f"labelling {len(real):,} grids", calls, 21, len(real), Work(bytes=sum(grid.size for grid in real))) >= 5
+    )
 
     programs, given = synthetic.programs(), [task.to_dict() for task in tasks]
     calls = [

@@ -12,10 +12,11 @@ import ase.io
 import numpy as np
 import schnetpack as spk
 import torch
-from rounds import in_turns
+from rounds import in_turns, limit
 
 from speedproof import painn
 from speedproof.harness.provenance import describe_machine
+from speedproof.painn.workload import work_of
 
 DATA = Path(os.environ.get("SPEEDPROOF_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"), "painn")
 
@@ -53,7 +54,7 @@ def compare(title: str, name: str, structures: list[ase.Atoms], rounds: int) -> 
     (theirs, ours, blas), (low, high) = np.median(seconds, axis=1), np.quantile(seconds[0] / seconds[1], (0.25, 0.75))
     print(
         f"| {title} | {theirs * 1e3:.2f} ms | {ours * 1e3:.3f} ms | {theirs / ours:.1f}× "
-        f"| {low:.1f}–{high:.1f} | {theirs / blas:.1f}× | {error:.0e} |"
+        f"| {low:.1f}–{high:.1f} | {limit(theirs, work_of(model, structures))} | {theirs / blas:.1f}× | {error:.0e} |"
     )
     return theirs / ours
 
@@ -62,7 +63,7 @@ def main() -> None:
     print(describe_machine(), f"SchNetPack {spk.__version__}")
     box = np.load(DATA / "golden" / "water_192.npz")
     water = ase.Atoms(box["numbers"], box["positions"], cell=box["cell"][0], pbc=True)
-    print("| Case | SchNetPack | cpu | Ratio | Middle half | With BLAS | Largest difference in a force |")
+    print("| Case | SchNetPack | cpu | Ratio | Middle half | Limit | With BLAS | Largest difference in a force |")
     reached = [
         compare("192 atoms of water", "aspirin", [water], 21) >= 5,
         compare("One aspirin", "aspirin", ase.io.read(DATA / "molecules" / "aspirin.xyz", ":1"), 201) >= 4,

@@ -8,12 +8,13 @@ import sys
 
 import numpy as np
 from KDEpy import FFTKDE
-from rounds import in_turns
+from rounds import in_turns, limit
 from scipy import stats
 
-from speedproof import particles
+from speedproof import Work, particles
 from speedproof.harness.provenance import describe_machine
 from speedproof.particles import problems
+from speedproof.particles.workload import MOVE_FLOPS
 
 # The peak is read from /proc, since getrusage would count the process that started this one.
 LARGE = """
@@ -29,13 +30,14 @@ print(time.perf_counter() - started, re.search(r"VmHWM:\\s*(\\d+)", open("/proc/
 """
 
 
-def report(name: str, seconds: np.ndarray, *errors: float) -> float:
+def report(name: str, seconds: np.ndarray, work: Work, *errors: float) -> float:
     (theirs, ours), ratios = np.median(seconds, axis=1), np.divide(*seconds)
     cells = [
         f"{theirs * 1e3:,.1f} ms",
         f"{ours * 1e3:.2f} ms",
         f"{theirs / ours:,.1f}×",
         f"{ratios.min():,.1f}–{ratios.max():,.1f}",
+        limit(theirs, work),
     ]
     print(f"| {name} | {' | '.join([*cells, *(f'{error:.1e}' for error in errors)])} |", flush=True)
     return theirs / ours
@@ -50,7 +52,8 @@ def solve(name: str, arguments: dict) -> bool:
     call("cpu")
     seconds = in_turns([lambda: call("reference"), lambda: call("cpu")], 3)
     error = (np.abs(found["cpu"] - found["reference"]).max(axis=1) / found["reference"].max(axis=1)).max()
-    return report(name, seconds, error) >= 200 and error <= 0.01
+    work = Work(flops=100_000 * len(found["cpu"]) * MOVE_FLOPS[1], dtype="float64")
+    return report(name, seconds, work, error) >= 200 and error <= 0.01
 
 
 def kde() -> bool:
@@ -65,7 +68,9 @@ def kde() -> bool:
             lambda bandwidth=bandwidth: particles.gaussian_kde(samples, grid, bandwidth, backend="cpu"),
         )
         errors = [np.abs(call() - exact).max() / exact.max() for call in calls]
-        reached.append(report(name, in_turns(calls, 51), *errors) >= 2 and errors[1] <= 1e-4)
+        reached.append(
+            report(name, in_turns(calls, 51), Work(bytes=samples.nbytes), *errors) >= 2 and errors[1] <= 1e-4
+        )
     return all(reached)
 
 
@@ -88,9 +93,9 @@ def main() -> None:
         "T": 1,
         "sigma": 0.3,
     }
-    print("| Problem | reference | cpu | Ratio | Range over the rounds | Error, of the peak |")
+    print("| Problem | reference | cpu | Ratio | Range over the rounds | Limit | Error, of the peak |")
     reached = [solve("Linear-quadratic", problems.linear_quadratic().arguments), solve("Spread over a ring", ring)]
-    print("| Bandwidth | FFTKDE | cpu | Ratio | Range over the rounds | FFTKDE's error | cpu's error |")
+    print("| Bandwidth | FFTKDE | cpu | Ratio | Range over the rounds | Limit | FFTKDE's error | cpu's error |")
     sys.exit(0 if all([*reached, kde(), large()]) else "a figure misses its floor")
 
 

@@ -1,10 +1,13 @@
 """Timing calls side by side."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from speedproof import Work
+from speedproof.harness import limits
 from speedproof.harness.timing import on_threads
 from speedproof.report.words import duration
 
@@ -22,9 +25,27 @@ def in_turns(calls: Sequence[Callable[[], object]], rounds: int) -> np.ndarray:
     return seconds
 
 
-def side_by_side(name: str, calls: Sequence[Callable[[], object]], rounds: int, items: int = 1) -> float:
+@functools.cache
+def _rates() -> dict[str, float]:
+    with on_threads(1):
+        return limits.measure(1, 1.0)
+
+
+def limit(seconds: float, work: Work | None) -> str:
+    """The ratio to `seconds` of a call that did just this work, at this core's best rates."""
+    if work is None:
+        return "–"
+    least = {"arithmetic": work.flops / _rates()[work.dtype], "memory": (work.bytes or 0) / _rates()["bytes"]}
+    cause = max(least, key=least.__getitem__)
+    return f"{float(f'{seconds / least[cause]:.2g}'):,.0f}× ({cause})"
+
+
+def side_by_side(
+    name: str, calls: Sequence[Callable[[], object]], rounds: int, work: Work | None = None, items: int = 1
+) -> float:
     """Print a table's row for a plain call and a tuned one, and return their ratio."""
     seconds = in_turns(calls, rounds)
     (theirs, ours), (low, high) = np.median(seconds, axis=1) / items, np.percentile(np.divide(*seconds), (10, 90))
-    print(f"| {name} | {duration(theirs)} | {duration(ours)} | {theirs / ours:.1f}× | {low:.1f}–{high:.1f} |")
+    cells = [duration(theirs), duration(ours), f"{theirs / ours:.1f}×", f"{low:.1f}–{high:.1f}"]
+    print(f"| {name} | {' | '.join(cells)} | {limit(theirs * items, work)} |")
     return theirs / ours

@@ -9,14 +9,15 @@ import sys
 import numpy as np
 from rounds import side_by_side
 
-from speedproof import spectra
+from speedproof import Work, spectra
 from speedproof.harness.provenance import describe_machine
 from speedproof.spectra import synthetic
+from speedproof.spectra.workload import Spectra
 
 
-def report(name: str, calls: list, rounds: int) -> float:
+def report(name: str, calls: list, rounds: int, work: Work | None = None) -> float:
     calls[1]()
-    return side_by_side(name, calls, rounds)
+    return side_by_side(name, calls, rounds, work)
 
 
 def main() -> None:
@@ -30,14 +31,20 @@ def main() -> None:
             trial.state, trial.observed, trial.priors, 40, 5, backend=backend
         )[0]
 
-    print("| Job | Plain | cpu | Ratio | 10% to 90% of the rounds |")
+    print("| Job | Plain | cpu | Ratio | 10% to 90% of the rounds | Limit |")
     reached = [
-        report("eigensystem", [lambda: np.linalg.eigh(H), lambda: trial.state.eigensystem(60, 10, backend="cpu")], 101)
+        report(
+            "eigensystem",
+            [lambda: np.linalg.eigh(H), lambda: trial.state.eigensystem(60, 10, backend="cpu")],
+            101,
+            Spectra().work({"matrices": H}),
+        )
         >= 6,
         report(
             "Small matrices",
             [lambda: np.linalg.eigh(small), lambda: spectra.diagonalize_batch(small, backend="cpu")],
             9,
+            Spectra().work({"matrices": small}),
         )
         >= 1,
         report("Search", [functools.partial(search, backend) for backend in ("reference", "cpu")], 3) >= 15,

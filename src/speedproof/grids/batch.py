@@ -48,13 +48,9 @@ def _flat(grids: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
     try:
         if type(grids[0]) is np.ndarray:
             every = [grid.shape for grid in grids]
-            is_alike = every.count(every[0]) == len(every)
-            if max(map(math.prod, every[:1] if is_alike else set(every))) > MAX_CELLS:
+            if max(map(math.prod, set(every))) > MAX_CELLS:
                 return None
-            if is_alike:
-                shapes, cells = np.tile(every[0], (len(every), 1)), np.asarray(np.concatenate(grids)).ravel()
-            else:
-                shapes, cells = np.array(every), np.concatenate(grids, axis=None)
+            shapes, cells = np.array(every), np.asarray(np.concatenate(grids, axis=None)).ravel()
         else:
             if any(len(set(map(len, grid))) != 1 or isinstance(grid[0], np.ndarray) for grid in grids):
                 return None
@@ -62,26 +58,44 @@ def _flat(grids: list[Any]) -> tuple[np.ndarray, np.ndarray] | None:
             if shapes.prod(axis=1).max() > MAX_CELLS:
                 return None
             cells = np.frombuffer(b"".join(map(bytearray, itertools.chain.from_iterable(grids))), np.uint8).copy()
-        is_plain = shapes.shape[1:] == (2,) and cells.dtype.kind in "iu" and cells.dtype.isnative and shapes.all()
+        is_plain = shapes.shape[1:] == (2,) and _is_whole(cells.dtype)
     except (TypeError, ValueError, AttributeError, LookupError):
         return None
     return (cells, shapes) if is_plain and len(cells) == shapes[:, 0] @ shapes[:, 1] else None
+
+
+def _is_whole(dtype: np.dtype) -> bool:
+    return dtype.kind in "iu" and dtype.isnative
+
+
+def _pack(grids: list[Any], rows: np.ndarray) -> int:
+    """As `cpu.pack`, with -1 too unless the grids are plainly well formed."""
+    from speedproof.device.addresses import of_matrices
+    from speedproof.grids import cpu
+
+    is_array = type(grids[0]) is np.ndarray and _is_whole(dtype := grids[0].dtype)
+    if is_array and (places := of_matrices(grids, dtype)) is not None:
+        return cpu.pack(np.empty(0, dtype), places, MAX_CELLS, rows)
+    if (flat := _flat(grids)) is None:
+        return -1
+    cells, shapes = flat
+    sizes = shapes[:, 0] * shapes[:, 1]
+    places = np.column_stack([cells.ctypes.data + (sizes.cumsum() - sizes) * cells.itemsize, shapes])
+    return cpu.pack(cells, np.ascontiguousarray(places), MAX_CELLS, rows)
 
 
 class Batch:
     """Grids in one array of bytes, on the host or, with `backend`, on a device. A `Pipeline` turns one into another."""
 
     def __init__(self, grids: Iterable[Any], *, backend: str | Device = "cpu", _first: int = 0) -> None:
-        from speedproof.grids import cpu
-
         grids = listed(grids)
         rows = np.empty((len(grids), m.ROW), np.uint8)
-        flat, self.dtype = _flat(grids) if grids else None, dtype_of(grids)
-        if grids and (flat is None or cpu.pack(*flat, rows) >= 0):
+        beyond, self.dtype = _pack(grids, rows) if grids else 0, dtype_of(grids)
+        if beyond < 0:
             grids = [grid if grid is None else checked(grid, f"grid {at}") for at, grid in enumerate(grids, _first)]
-            cpu.pack(*_flat([grid or ((0,),) for grid in grids]) or (), rows)
+            _pack([grid or ((0,),) for grid in grids], rows)
             heads(rows)[[grid is None for grid in grids], 0] = m.UNDEFINED
-        large = {at: grids[at] for at in np.flatnonzero(heads(rows)[:, 0]).tolist()}
+        large = {at: grids[at] for at in np.flatnonzero(heads(rows)[:, 0]).tolist()} if beyond else {}
         self.rows: Any = rows
         self.plain: Callable[[int], Any] = large.__getitem__
         """Gives an item that is beyond the machine."""
@@ -112,13 +126,14 @@ class Batch:
 
     def tolist(self) -> list[Any]:
         """Arrays if the first grid was one, else tuples. None marks an item to which a program didn't apply."""
+        from speedproof.grids import cpu
+
         rows = self.on_host()
-        head = heads(rows)
-        if len(rows) and self.dtype is not None and not head[0, :2].any() and (head == head[0]).all():
-            height, width = head[0, 2:].tolist()
+        height, width = (0, 0) if self.dtype is None else cpu.common_shape(rows)
+        if height * width:
             return list(rows[:, m.HEAD : m.HEAD + height * width].astype(self.dtype).reshape(-1, height, width))
         found: list[Any] = []
-        for at, (status, kind, height, width) in enumerate(head.tolist()):
+        for at, (status, kind, height, width) in enumerate(heads(rows).tolist()):
             if status != m.OK:
                 found.append(None if status == m.UNDEFINED else as_given(frozen(self.plain(at)), self.dtype))
             elif kind != m.GRID:

@@ -109,23 +109,36 @@ def run(words: np.ndarray, starts: np.ndarray, rows: np.ndarray, origins: np.nda
 
 
 @kernel
-def pack(cells: np.ndarray, shapes: np.ndarray, rows: np.ndarray) -> int:
-    """Fill the rows from grids that stand one after another. Returns the first with a bad colour, or -1."""
-    start = 0
+def pack(like: np.ndarray, places: np.ndarray, most: int, rows: np.ndarray) -> int:
+    """Fill the rows from grids of `like`'s type, each given by its address, height and width.
+
+    Returns how many are beyond the machine; or -1 if one has a bad colour, no cell or over `most`.
+    """
+    beyond = 0
     for grid in range(len(rows)):
-        size, own, is_good = shapes[grid, 0] * shapes[grid, 1], advance(first(cells), start), True
+        size, own, is_good = places[grid, 1] * places[grid, 2], pointer(places[grid, 0], like.dtype.type), True
+        if not 0 < size <= most:
+            return -1
         head, out = pointer(np.int64(rows.ctypes.data) + grid * ROW, np.int32), advance(first(rows), grid * ROW + HEAD)
-        head[0], head[1], head[2], head[3] = (
-            m.OK if size <= CELLS else m.BEYOND,
-            m.GRID,
-            shapes[grid, 0],
-            shapes[grid, 1],
-        )
+        head[0], head[1] = m.OK if size <= CELLS else m.BEYOND, m.GRID
+        head[2], head[3] = places[grid, 1], places[grid, 2]
         for at in range(size):
             is_good &= (own[at] >= 0) & (own[at] <= 9)
         for at in range(min(size, CELLS)):
             out[at] = own[at]
         if not is_good:
-            return grid
-        start += size
-    return -1
+            return -1
+        beyond += size > CELLS
+    return beyond
+
+
+@kernel
+def common_shape(rows: np.ndarray) -> tuple[int, int]:
+    """The height and width, if every row holds a grid of that shape; else zeros."""
+    height = width = 0
+    for grid in range(len(rows)):
+        head = pointer(np.int64(rows.ctypes.data) + grid * rows.strides[0], np.int32)
+        if head[0] != m.OK or head[1] != m.GRID or (grid and (head[2] != height or head[3] != width)):
+            return 0, 0
+        height, width = head[2], head[3]
+    return height, width

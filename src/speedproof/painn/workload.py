@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -150,24 +150,28 @@ class Painn(Workload):
 
     def work(self, data: Data) -> Work:
         self.setup(data, "cpu")
-        own, batch = self._model.weights, batch_of(self._structures)
-        F, layers, edges = own.features, len(own.layers), len(neighbors.search(batch, own.cutoff, None)[0])
-        # A layer's maps have 15 F² weights. The first layer's context is a table, and the last updates no vector.
-        dense = 2 * len(batch.numbers) * (15 * layers - 5) * F**2
-        # The filters aren't counted, and the first layer's messages carry no vectors.
-        messages = edges * F * (16 * layers - 7)
-        return Work(
-            flops=2 * (dense + messages),  # The forces cost at least as much again.
-            upload_bytes=batch.positions.nbytes,
-            download_bytes=batch.positions.nbytes,
-            launches=21 * layers,
-        )
+        return work_of(self._model, self._structures)
 
     def figures(self, data: Data, outputs: Data) -> Iterator[Lines]:
         sizes = np.sort(np.linalg.norm(outputs["forces"].reshape(-1, 3), axis=1))
         series = {"atoms": (sizes, np.arange(1, len(sizes) + 1) / len(sizes))}
         labels = {"x_label": "|force|, in the model's units", "y_label": "part of the atoms below it"}
         yield Lines("The sizes of the forces", series, cases="last", **labels)
+
+
+def work_of(model: Model, structures: Sequence[Structure]) -> Work:
+    own, batch = model.weights, batch_of(structures)
+    F, layers, edges = own.features, len(own.layers), len(neighbors.search(batch, own.cutoff, None)[0])
+    # A layer's maps have 15 F² weights. The first layer's context is a table, and the last updates no vector.
+    dense = 2 * len(batch.numbers) * (15 * layers - 5) * F**2
+    # The filters aren't counted, and the first layer's messages carry no vectors.
+    messages = edges * F * (16 * layers - 7)
+    return Work(
+        flops=2 * (dense + messages),  # The forces cost at least as much again.
+        upload_bytes=batch.positions.nbytes,
+        download_bytes=batch.positions.nbytes,
+        launches=21 * layers,
+    )
 
 
 def _files(case: Data) -> Mapping[str, str]:

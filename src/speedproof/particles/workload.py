@@ -30,7 +30,7 @@ _FREE_IN_A_BUILT_IN = ("Nt", "num_particles", "bandwidth", "seed", "density")
 _NOT_IN_A_CASE = (*io.FIELDS, "trajectories", "chunk_size", "variant", "torch_device", "backend")
 _LADDER = ("lq_1e3", "lq_1e5")
 # Of one move, by axes: the drift's interpolation, the step, the moments and the binning. Noise isn't counted.
-_MOVE_FLOPS = {1: 3 + 3 + 3 + 4, 2: 18 + 6 + 8 + 12}
+MOVE_FLOPS = {1: 3 + 3 + 3 + 4, 2: 18 + 6 + 8 + 12}
 _TORCH = {"cases": ("lq_1e5",), "needs": ("torch",)}
 
 
@@ -139,7 +139,7 @@ class Particles(Workload):
 
     def work(self, data: Data) -> Work:
         return Work(
-            flops=_moves(data) * _MOVE_FLOPS[data["m0"].ndim],
+            flops=_moves(data) * MOVE_FLOPS[data["m0"].ndim],
             dtype="float64",
             upload_bytes=data["U"].nbytes,
             launches=2 if json.loads(data["arguments"])["density"] == "histogram" else 4,
