@@ -126,7 +126,7 @@ def _narrowed(origin: np.ndarray, slopes: np.ndarray, reach: float) -> tuple[np.
 
 def search(problem: Problem, point: np.ndarray, fields: Sequence[tuple[Levels, np.ndarray]], plan: Plan) -> np.ndarray:
     """The likeliest point and any rival, from the levels at `point`."""
-    origin, rows, lists = (point - problem.means) / problem.deviations, [], []
+    origin, rows, lists = (point - problem.means) / problem.deviations, list[Any](), []
     peaks = np.split(problem.peaks(), problem.starts[1:-1])
     for own, (levels, slopes) in zip(peaks, fields, strict=True):
         margin = (2 * _GATE + np.linalg.norm(origin)) * np.linalg.norm(
@@ -135,7 +135,7 @@ def search(problem: Problem, point: np.ndarray, fields: Sequence[tuple[Levels, n
         lists.append(
             distinct_lines(problem, levels, slopes, own[:, 0].min() - margin, own[:, 0].max() + margin, own[:, 1].min())
         )
-    centre, axes = np.zeros(len(point)), np.eye(len(point))
+    centre, axes, crowdings = np.zeros(len(point)), np.eye(len(point)), []
     if plan.reach < math.inf:
         nearest = [
             g[np.abs(own[:, :1] - frequencies).argmin(axis=1)] if len(g) else g
@@ -148,15 +148,16 @@ def search(problem: Problem, point: np.ndarray, fields: Sequence[tuple[Levels, n
         variances = own[:, 1:2] ** 2 + plan.slack**2 * squares
         is_near = gaps**2 < _GATE**2 * (variances + squares)
         crowding = np.exp(-(gaps**2) / (variances + squares) / 2).sum(axis=1) + len(frequencies) / 10
-        rows += [
-            (crowding[at], gaps[at, near], g[near], variances[at, near], *own[at, 2:])
-            for at, near in enumerate(is_near)
-        ]
-    keys = np.array([row[0] for row in rows])
+        rows += zip(is_near, gaps, [g] * len(own), variances, own, strict=True)
+        crowdings.append(crowding)
+    keys = np.concatenate(crowdings)
     if plan.seed is not None:
         keys *= np.random.default_rng(plan.seed).lognormal(0, _SHUFFLE, len(keys))
     rows = [rows[at] for at in np.argsort(keys, kind="stable")[: _PEAKS_PER_CONSTANT * (len(point) + 1)]]
-    _, every_gap, every_g, every_variance, hits, misses = zip(*rows, strict=True)
+    every_gap, every_g, every_variance, hits, misses = zip(
+        *((gap[near], g.compress(near, 0), variance[near], *peak[2:]) for near, gap, g, variance, peak in rows),
+        strict=True,
+    )
     starts, widths = (
         np.cumsum([0, *map(len, every_gap)]),
         np.maximum(plan.width * np.minimum(np.linspace(2, 0, len(rows)), 1), 8).astype(np.int64),
