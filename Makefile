@@ -2,6 +2,7 @@
 PYTHON ?= python3
 EXTRAS ?=
 FLAGS ?=
+BENCHMARKS ?= fde_peer fde_stream particles_speed painn_peer painn_scaling spectra_speed grids_speed grids_search scaling
 
 BIN := $(CURDIR)/.venv/bin
 CUDA := $(shell $(PYTHON) -I src/speedproof/device/extra.py)
@@ -30,18 +31,13 @@ lint: $(call installed,$(TEST_EXTRAS))
 	PATH="$(BIN):$$PATH" snakefmt --check Snakefile rules
 	"$(BIN)/python" -m snakemake --lint
 
+# One that misses its floor fails the whole, but only after the others have run.
 bench: $(call installed,$(TEST_EXTRAS))
-	"$(BIN)/python" benchmarks/fde_peer.py
-	"$(BIN)/python" benchmarks/fde_stream.py
-	"$(BIN)/python" benchmarks/particles_speed.py
-	"$(BIN)/python" benchmarks/painn_scaling.py
-	"$(BIN)/python" benchmarks/spectra_speed.py
-	"$(BIN)/python" benchmarks/grids_speed.py
-	"$(BIN)/python" benchmarks/grids_search.py
-	"$(BIN)/python" benchmarks/scaling.py
 	test -d .venv/schnetpack || "$(BIN)/python" -m pip install --quiet --target .venv/schnetpack \
 	    --no-deps --ignore-requires-python -r benchmarks/schnetpack.txt
-	PYTHONPATH=.venv/schnetpack "$(BIN)/python" benchmarks/painn_peer.py
+	status=0; for name in $(BENCHMARKS); do \
+	    echo "$$name:"; PYTHONPATH=.venv/schnetpack "$(BIN)/python" benchmarks/$$name.py || status=1; \
+	done; exit $$status
 
 .venv/installed+%: pyproject.toml $(CONSTRAINTS)
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv

@@ -129,9 +129,10 @@ class Batch:
         from speedproof.grids import cpu
 
         rows = self.on_host()
-        height, width = (0, 0) if self.dtype is None else cpu.common_shape(rows)
+        height, width = cpu.common_shape(rows) if self.dtype is not None and _is_whole(self.dtype) else (0, 0)
         if height * width:
-            return list(rows[:, m.HEAD : m.HEAD + height * width].astype(self.dtype).reshape(-1, height, width))
+            cpu.unpack(rows, alike := np.empty((len(rows), height, width), self.dtype))
+            return list(alike)
         found: list[Any] = []
         for at, (status, kind, height, width) in enumerate(heads(rows).tolist()):
             if status != m.OK:

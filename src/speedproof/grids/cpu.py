@@ -142,3 +142,14 @@ def common_shape(rows: np.ndarray) -> tuple[int, int]:
             return 0, 0
         height, width = head[2], head[3]
     return height, width
+
+
+@kernel
+def unpack(rows: np.ndarray, out: np.ndarray) -> None:
+    """`out` is (grids, height, width), of any integer type."""
+    size = out.shape[1] * out.shape[2]
+    for grid in range(len(rows)):
+        own = pointer(np.int64(rows.ctypes.data) + grid * rows.strides[0] + HEAD, np.uint8)
+        target = advance(first(out), grid * size)
+        for at in range(size):
+            target[at] = own[at]
