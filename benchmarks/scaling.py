@@ -1,6 +1,7 @@
 """Each workload's tuned path at its default size and at ten times that; and the time to build a DAG of 1,000 shards.
 
-Each size runs in a process of its own, on one thread. Exits with status 1 if a cost grows much faster than its job.
+Each size runs in a process of its own, on one thread. The two take turns three times, and the best counts. Exits with
+status 1 if a cost grows much faster than its job.
 """
 
 import json
@@ -61,9 +62,8 @@ def main() -> None:
     print("| Workload | Size | Time | Peak memory | Ten times the size: time | Peak memory |")
     reached = []
     for name, (_, key) in CASES.items():
-        small, large = (
-            json.loads(subprocess.check_output([sys.executable, __file__, name, factor])) for factor in ("1", "10")
-        )
+        turns = [json.loads(subprocess.check_output([sys.executable, __file__, name, f])) for f in ("1", "10") * 3]
+        small, large = (min(turns[at::2]) for at in (0, 1))
         cells = [
             f"{large[1] * 1e3:,.0f} ms ({large[1] / small[1]:.1f}×)",
             f"{large[2] / 1e6:,.0f} MB ({large[2] / small[2]:.1f}×)",

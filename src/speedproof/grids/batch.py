@@ -149,12 +149,12 @@ class Batch:
 
 def dtype_of(grids: list[Any]) -> Any:
     """That of the results: the first grid's, if it is an array that can hold a colour."""
-    first = next((grid for grid in grids if grid is not None), None)
-    return (
-        np.promote_types(first.dtype, np.int8 if first.dtype == bool else first.dtype)
-        if isinstance(first, np.ndarray)
-        else None
-    )
+    for grid in grids:
+        if isinstance(grid, np.ndarray):
+            return np.promote_types(grid.dtype, np.int8 if grid.dtype.kind == "b" else grid.dtype)
+        if grid is not None:
+            break
+    return None
 
 
 def is_grid(value: Any) -> bool:
@@ -171,6 +171,8 @@ def as_given(value: Any, dtype: Any) -> Any:
 
 
 def listed(grids: Any) -> list[Any]:
+    if type(grids) is list and len(grids) <= MAX_GRIDS:
+        return grids.copy()
     if isinstance(grids, str | dict) or not np.iterable(grids):
         raise InputError(f"grids is a {type(grids).__name__}; give a list of grids.")
     found = list(itertools.islice(grids, MAX_GRIDS + 1))
