@@ -41,13 +41,22 @@ def job_for(step):
     return lambda wildcards: PLAN.case(wildcards.workload, wildcards.case).jobs[step.format(**wildcards)].to_json()
 
 
+def is_emulated():
+    """Whether GPU jobs will find no GPU. They are then not timed, so they can run side by side."""
+    return workflow.is_main_process and workflow.local_exec and cluster.lacks_a_gpu()
+
+
 def needs(step):
     """The job's resources, by name."""
 
     def one(name):
-        return lambda wildcards, attempt: cluster.resources(
-            config, PLAN.case(wildcards.workload, wildcards.case), step.format(**wildcards), attempt
-        )[name]
+        def amount(wildcards, attempt):
+            own = step.format(**wildcards)
+            if name == "gpu" and own.startswith("gpu") and is_emulated():
+                return None
+            return cluster.resources(config, PLAN.case(wildcards.workload, wildcards.case), own, attempt)[name]
+
+        return amount
 
     return {name: one(name) for name in cluster.NAMES}
 

@@ -39,7 +39,7 @@ rule run_gpu:
         group_for("{backend}")
     conda:
         "../envs/speedproof.yaml"
-    threads: ALL_CORES
+    threads: lambda wildcards: 1 if is_emulated() else ALL_CORES
     resources:
         **needs("{backend}"),
     params:

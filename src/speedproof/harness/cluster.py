@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from speedproof.device import probe
+from speedproof.errors import InputError
 from speedproof.harness.config import Config
 from speedproof.harness.plan import Case
 
@@ -10,6 +12,13 @@ ATTEMPTS = 3
 NAMES = ("mem_mb", "runtime", "gpu", "slurm_account", "slurm_partition", "slurm_extra", "attempt")
 _FAST = 5  # At least so many times as fast as the reference, for the purpose of a time limit.
 _CALLS = 8  # In a timed job of a slow path: checked, timed and taken apart.
+
+
+def lacks_a_gpu() -> bool:
+    try:
+        return probe.probe().state == "absent"
+    except InputError:  # The jobs will report it.
+        return False
 
 
 def group(case: Case, step: str) -> str | None:
