@@ -6,6 +6,7 @@ rule prepare:
         CASE / "prepare.json",
     log:
         LOGS / "prepare.log",
+    priority: 2
     retries: cluster.ATTEMPTS - 1
     group:
         group_for("prepare")

@@ -9,6 +9,7 @@ rule run_host:
         LOGS / "{backend}.log",
     wildcard_constraints:
         backend="reference|cpu(-[a-z0-9_-]+)?",
+    priority: 1  # Jobs that run alone come first, so that the others fill the cores together.
     retries: cluster.ATTEMPTS - 1
     group:
         group_for("{backend}")
