@@ -83,7 +83,8 @@ class _Search:
         own, programs = self._palettes[key]
         self.evaluated += len(own)
         if self._route.backend == "reference":
-            return own, _plainly(own, rows, origins)
+            with stage("Plain primitives"):
+                return own, _plainly(own, rows, origins)
         if len(self._room) < (size := len(own) * rows.size):
             self._room = np.empty(size, np.uint8)
         with stage("Programs"):
@@ -212,9 +213,10 @@ def process_tasks_batch(
 
     def work(offset: int, start: int, stop: int) -> None:
         for at in range(offset + start, offset + stop):
-            search = _Search(every[at], route, seconds, most)
-            search.run()
-            results[at] = search.result(every[at].id)
+            with stage("Judge and rank"):
+                search = _Search(every[at], route, seconds, most)
+                search.run()
+                results[at] = search.result(every[at].id)
             on_result(results[at])
             advance(1)
 

@@ -42,7 +42,10 @@ class Grids(Workload):
         "check": ["objects_generated", "masked_200", "masked_10000", "programs_generated"],
     }  # fmt: skip
 
-    stage_kinds = {"Programs": "fused", **dict.fromkeys(("Pack", "Unpack", "Plain primitives"), "host")}
+    stage_kinds = {
+        "Programs": "fused",
+        **dict.fromkeys(("Pack", "Unpack", "Plain primitives", "Judge and rank"), "host"),
+    }
 
     def check_case(self, case: Data) -> None:
         check_keys(case, _KEYS, _SIZES)
