@@ -64,6 +64,6 @@ def test_a_breach_is_found(file, text):
 
 def test_the_framework_names_no_workload():
     folders = [SOURCE / "harness", SOURCE / "report", SOURCE / "device", ROOT / "rules", ROOT / "scripts"]
-    files = [path for folder in folders for path in folder.rglob("*.*") if path.suffix != ".pyc"]
+    files = [path for folder in folders for path in folder.rglob("*.*") if "__pycache__" not in path.parts]
     named = re.compile(rf"""["'.]({"|".join(WORKLOADS)})["'.]""")
     assert [path for path in files if named.search(path.read_text())] == []
