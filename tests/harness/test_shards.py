@@ -247,5 +247,5 @@ def test_in_a_slurm_job_running_out_of_memory_is_tried_again(project):
 
 
 def test_kills_at_random_moments():
-    done = python(ROOT / "tests/kills.py", 2)
-    assert (done.returncode, done.stdout.count("repeated")) == (0, 2), done.stderr
+    done = python(ROOT / "tests/kills.py", 3)
+    assert (done.returncode, done.stdout.count("repeated")) == (0, 3), done.stderr
