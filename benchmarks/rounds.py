@@ -9,6 +9,7 @@ import numpy as np
 from speedproof import Work
 from speedproof.harness import limits
 from speedproof.harness.timing import on_threads
+from speedproof.report.model import at_rates
 from speedproof.report.words import duration
 
 
@@ -35,9 +36,8 @@ def limit(seconds: float, work: Work | None) -> str:
     """The ratio to `seconds` of a call that did just this work, at this core's best rates."""
     if work is None:
         return "–"
-    least = {"arithmetic": work.flops / _rates()[work.dtype], "memory": (work.bytes or 0) / _rates()["bytes"]}
-    cause = max(least, key=least.__getitem__)
-    return f"{float(f'{seconds / least[cause]:.2g}'):,.0f}× ({cause})"
+    least = at_rates(work.flops, work.dtype, work.bytes or 0, _rates())
+    return f"{float(f'{seconds / least.seconds:.2g}'):,.0f}× ({least.limit})"
 
 
 def side_by_side(

@@ -129,9 +129,10 @@ def crossovers(section: Section) -> list[str]:
 
 
 def attack(case: Case) -> str:
-    if not advice.staged(case) and not case.host:
+    rows = advice.staged(case)
+    if not rows and not case.host:
         return f"No advice: the largest case, {case.name}, has no valid time."
-    if not (rows := advice.staged(case)):
+    if not rows:
         return f'Stages: {words.NOT_MEASURED}. Mark the parts of a valid path with speedproof.device.stage("name").'
     first = advice.ranked(rows[-1])[0]
     marked, plain = first.seconds / first.share, rows[-1]["seconds"]

@@ -76,8 +76,12 @@ def limits_for(row: Row, runs: list[Row]) -> Limits | None:
     return {key: max(own[key] for own in found) for key in ("float32", "float64", "bytes")} if found else None
 
 
+def at_rates(flops: float, dtype: str, moved_bytes: float, limits: Limits) -> Bound:
+    return _longest({"memory": moved_bytes / limits["bytes"], "arithmetic": flops / limits[dtype]})
+
+
 def on_cpu(case: Case, runs: list[Row]) -> Bound | None:
     work, row = case.record.get("work"), case.timed.get("cpu")
     if not work or not row or not (work["flops"] or work["bytes"]) or not (limits := limits_for(row, runs)):
         return None
-    return _longest({"memory": work["bytes"] / limits["bytes"], "arithmetic": work["flops"] / limits[work["dtype"]]})
+    return at_rates(work["flops"], work["dtype"], work["bytes"], limits)
