@@ -1,4 +1,4 @@
-"""The flags and the help of `speedproof fde`. The work is done by `fde/command.py`."""
+"""The flags and the help of `speedproof fde encode`. The work is done by `fde/command.py`."""
 
 import re
 import time
@@ -11,8 +11,6 @@ from speedproof.cli import flags
 from speedproof.cli.flags import option
 from speedproof.cli.stopping import stoppable
 from speedproof.errors import InputError
-
-app = typer.Typer(help="MUVERA fixed-dimensional encodings.", no_args_is_help=True, rich_markup_mode=None)
 
 _SIZE = re.compile(r"\s*(?P<number>\d+\.?\d*(?:e\d\d?)?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*")
 _POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
@@ -31,7 +29,6 @@ def _list_option(contents: str) -> object:
     return option(f"{contents}: an array in IN, or a .npy, .json or text file.", metavar="NAME|FILE")
 
 
-@app.command()
 @stoppable()
 def encode(
     source: Annotated[Path, typer.Argument(metavar="IN", help=".npz, .npy, HDF5 or safetensors; or BEIR text.")],

@@ -1,0 +1,8 @@
+"""The commands of `speedproof fde`."""
+
+import typer
+
+from speedproof.cli.fde import encode
+
+app = typer.Typer(help="MUVERA fixed-dimensional encodings.", no_args_is_help=True, rich_markup_mode=None)
+app.command()(encode.encode)
