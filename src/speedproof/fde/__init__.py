@@ -34,6 +34,7 @@ from speedproof.fde.api import (
 from speedproof.fde.compat import generate_document_fde_batch_gpu_wrapper
 from speedproof.fde.config import EncodingType, FixedDimensionalEncodingConfig, ProjectionType
 from speedproof.fde.io.index import open_index
+from speedproof.fde.search.exact.api import maxsim
 
 __all__ = [
     "EncodingType",
@@ -45,6 +46,7 @@ __all__ = [
     "generate_fde",
     "generate_query_fde",
     "generate_query_fde_batch",
+    "maxsim",
     "open_index",
     "token_mean",
 ]

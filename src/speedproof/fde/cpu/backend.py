@@ -34,7 +34,7 @@ class CpuBackend:
         batch = batch.on_host()
         if batch.pieces[0].dtype == np.float16 and not simd.HAS_FLOAT16:
             batch = Batch([piece.astype(np.float32) for piece in batch.pieces], batch.lengths)
-        addresses = _document_addresses(batch, problem.dimension)
+        addresses = document_addresses(batch, problem.dimension)
         bad_documents: list[int] = []
 
         def work(start: int, stop: int) -> None:
@@ -68,7 +68,7 @@ class CpuBackend:
             raise BadValueError(min(bad_documents))
 
 
-def _document_addresses(batch: Batch, dimension: int) -> np.ndarray:
+def document_addresses(batch: Batch, dimension: int) -> np.ndarray:
     """Return the address of each document's first token, so that the kernel can read it in place."""
     pieces = batch.pieces
     matrices = matrix_addresses(pieces, pieces[0].dtype)

@@ -113,7 +113,7 @@ class CudaBackend:
             pinned_tokens = None
             (tokens,) = chunk.pieces
         else:
-            pinned_tokens = _pin_tokens(device, chunk)
+            pinned_tokens = pin_tokens(device, chunk)
             tokens = device.upload(pinned_tokens)
         launcher.encode(tokens, chunk.offsets, bad_from_end, rows)
 
@@ -136,7 +136,7 @@ class CudaBackend:
             _copy_rows(chunk.pinned_rows, chunk.out)
 
 
-def _pin_tokens(device: Device, chunk: Batch) -> np.ndarray:
+def pin_tokens(device: Device, chunk: Batch) -> np.ndarray:
     """Return the chunk's tokens as one array in pinned memory, from which an upload doesn't block."""
     first_piece = chunk.pieces[0]
     # The bus is the limit, so float16 stays as it is, and float64 is narrowed here.

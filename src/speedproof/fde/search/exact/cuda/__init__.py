@@ -1,0 +1,1 @@
+"""MaxSim on a GPU or its emulator."""
