@@ -47,6 +47,7 @@ INSTANCES = {
         *(f"convert<{source}, double>" for source in ("bool", "half", "nv_bfloat16")),
         "convert<double2, float2>",
     ],
+    "maxsim.cu": [f"score<{real}, {query_tile}>" for real in ("half", "float") for query_tile in (32, 128)],
     "packing.cu": [
         f"{name}<{real}>" for name in ("unpad", "join") for real in ("half", "nv_bfloat16", "float", "double")
     ],
@@ -63,7 +64,7 @@ THREADS = {
     "product": 64,
     "encode": 384,
     "count_majority": 512,
-    **dict.fromkeys(INSTANCES["convert.cu"] + INSTANCES["packing.cu"], 256),
+    **dict.fromkeys(INSTANCES["convert.cu"] + INSTANCES["maxsim.cu"] + INSTANCES["packing.cu"], 256),
     **dict.fromkeys(("place_atoms", "sum_structures"), 256),
 }
 # The dynamic shared memory of a block, in typical cases.

@@ -175,6 +175,7 @@ CASES = {
     "FDE: A document in a file": [call(opened, 1, 2**19 + 1, 128)],
     "FDE: Items in a file": [call(opened, 2**27 + 1, 4, 4)],
     "FDE: A value": [call(encoded, np.full((1, 2), 1.01e30))],
+    "FDE: A value in `maxsim`": [call(fde.maxsim, [[[1.0]]], [[[1.01e12]]])],
     "Particles: Particles or samples": [
         call(solved, num_particles=250_000_001),
         call(particles.gaussian_kde, ones(250_000_001), [0, 1, 2]),

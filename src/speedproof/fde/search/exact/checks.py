@@ -56,7 +56,7 @@ def open_documents(docs: Documents, offsets: ArrayLike | None, lengths: ArrayLik
     if lengths is None and is_read_in_place(docs):
         # Such batches take no memory, and each ends with a wait for the GPU. So the fewer, the better.
         max_bytes = DEFAULT_MEMORY_BYTES
-    shape = getattr(docs, "shape", ())
+    shape: tuple[int, ...] = getattr(docs, "shape", ())
     if len(shape) in (2, 3):
         require_same_dimension(queries, shape[-1])
     budget = Budget(max_bytes, row_bytes=4 * len(queries))

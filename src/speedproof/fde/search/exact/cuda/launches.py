@@ -48,7 +48,7 @@ class Launcher:
     def score(
         self, tokens: DeviceArray, offsets: np.ndarray, bad_from_end: DeviceArray, out: DeviceArray, first_column: int
     ) -> None:
-        """Queue the scores of document `i`, which is `tokens[offsets[i]:offsets[i + 1]]`, for `out[:, first_column + i]`.
+        """Write the scores of the document `tokens[offsets[i]:offsets[i + 1]]` to `out[:, first_column + i]`.
 
         The tokens are float16 or float32. `bad_from_end[0]` must be zero. If a document holds a bad value, it becomes
         the first such document's distance from the end of the documents.
