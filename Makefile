@@ -2,7 +2,7 @@
 PYTHON ?= python3
 EXTRAS ?=
 FLAGS ?=
-BENCHMARKS ?= fde_peer fde_stream particles_speed painn_peer painn_scaling spectra_speed grids_speed grids_search scaling workflow_overhead prove_speed launch_cost
+BENCHMARKS ?= fde_peer fde_maxsim fde_stream particles_speed painn_peer painn_scaling spectra_speed grids_speed grids_search scaling workflow_overhead prove_speed launch_cost
 
 BIN := $(CURDIR)/.venv/bin
 CUDA := $(shell $(PYTHON) -I src/speedproof/device/hardware/extra.py)
@@ -39,8 +39,10 @@ docs: $(call installed,$(TEST_EXTRAS))
 bench: $(call installed,$(TEST_EXTRAS))
 	test -d .venv/schnetpack || "$(BIN)/python" -m pip install --quiet --target .venv/schnetpack \
 	    --no-deps --ignore-requires-python -r benchmarks/schnetpack.txt
+	test -d .venv/maxsim-cpu || "$(BIN)/python" -m pip install --quiet --target .venv/maxsim-cpu \
+	    --no-deps --only-binary :all: -r benchmarks/maxsim-cpu.txt || echo "maxsim-cpu is left out: pip found no wheel."
 	status=0; for name in $(BENCHMARKS); do \
-	    echo "$$name:"; PYTHONPATH=.venv/schnetpack "$(BIN)/python" benchmarks/$$name.py || status=1; \
+	    echo "$$name:"; PYTHONPATH=.venv/schnetpack:.venv/maxsim-cpu "$(BIN)/python" benchmarks/$$name.py || status=1; \
 	done; exit $$status
 
 .venv/installed+%: pyproject.toml $(CONSTRAINTS)

@@ -11,17 +11,14 @@
 
 constexpr int THREADS = 256;
 constexpr int STRIP = 8;
-constexpr int DEPTH = 16;  // The dimensions that pass through shared memory at once.
-constexpr int QUADS = DEPTH / 4;
-constexpr int TOKENS_PER_LOAD = THREADS / QUADS;  // The tokens of which the block loads DEPTH values at once.
-constexpr float MAX_VALUE = 1e12f;                // As in types.py.
+constexpr float MAX_VALUE = 1e12f;  // As in types.py.
 constexpr float LOWEST = -3.4e38f;
 
-// DEPTH dimensions of a tile's tokens in shared memory, transposed so that a thread reads four tokens at once.
-template <int TOKENS>
+// 4 * QUADS dimensions of a tile's tokens in shared memory, transposed so that a thread reads four tokens at once.
+template <int TOKENS, int QUADS>
 struct Slab {
-    // A warp stores four quads of eight tokens. Eight spare values after each quad put those in different banks.
-    static constexpr int QUAD_STRIDE = 4 * TOKENS + 8;
+    // A warp stores all quads of 32 / QUADS tokens. As many spare values after each quad put those in different banks.
+    static constexpr int QUAD_STRIDE = 4 * TOKENS + 32 / QUADS;
     float4 storage[QUADS * QUAD_STRIDE / 4];
 
     __device__ __forceinline__ void put(int token, int quad, float4 values) {
@@ -69,12 +66,16 @@ struct Tile {
     static constexpr int GROUPS = QUERY_TOKENS == 32 ? 1 : 2;  // A thread's groups of four query tokens.
     static constexpr int THREADS_PER_STRIP = QUERY_TOKENS / (4 * GROUPS);
     static constexpr int STRIPS = THREADS / THREADS_PER_STRIP;
+    // The dimensions that pass through shared memory at once. A wide tile has registers for fewer loads in flight.
+    static constexpr int DEPTH = 16 / GROUPS;
+    static constexpr int QUADS = DEPTH / 4;
+    static constexpr int TOKENS_PER_LOAD = THREADS / QUADS;
     static constexpr int DOCUMENT_LOADS = STRIPS * STRIP / TOKENS_PER_LOAD;
     static constexpr int QUERY_LOADS = (QUERY_TOKENS + TOKENS_PER_LOAD - 1) / TOKENS_PER_LOAD;
 
     // There are two of each slab: one is multiplied while the other is filled.
-    Slab<STRIPS * STRIP> documents[2];
-    Slab<QUERY_TOKENS> queries[2];
+    Slab<STRIPS * STRIP, QUADS> documents[2];
+    Slab<QUERY_TOKENS, QUADS> queries[2];
     Strip strips[STRIPS];
     float maxima[STRIPS][QUERY_TOKENS + 1];  // With rows of odd length, a column spreads over the banks.
 
@@ -105,7 +106,7 @@ struct Tile {
     template <class T>
     __device__ __forceinline__ void find_maxima(const T* __restrict__ tokens, const float* __restrict__ query_tokens,
                                                 int query_count, int dimension, int document_count, int* bad_from_end) {
-        // Four neighbouring threads load the quads of one token.
+        // Neighbouring threads load the quads of one token.
         const int quad = threadIdx.x % QUADS;
         const int row = threadIdx.x / QUADS;
         const bool are_documents_aligned = has_aligned_quads(tokens, dimension);
@@ -197,7 +198,7 @@ struct Tile {
 // document_runs[r]. The queries are laid out likewise. The score of query q and document i goes to
 // out[q * out_stride + i]. bad_from_end starts at zero, and becomes the distance from the end to the first bad document.
 template <class T, int QUERY_TOKENS>
-__global__ void __launch_bounds__(THREADS, 1) score(
+__global__ void __launch_bounds__(THREADS, 2) score(
     const T* __restrict__ tokens, const long long* __restrict__ offsets, const int* __restrict__ strip_offsets,
     const int* __restrict__ document_runs, int document_count, const float* __restrict__ query_tokens,
     const long long* __restrict__ query_offsets, const int* __restrict__ query_runs, int query_run_count,
@@ -215,9 +216,11 @@ __global__ void __launch_bounds__(THREADS, 1) score(
         float best = LOWEST;
         for (int strip = strip_offsets[documents[0]]; strip < strip_offsets[documents[1]]; strip += STRIPS) {
             if (threadIdx.x < STRIPS)
-                tile.strips[threadIdx.x] = find_strip(strip + threadIdx.x, documents[0], documents[1], offsets, strip_offsets);
+                tile.strips[threadIdx.x] =
+                    find_strip(strip + threadIdx.x, documents[0], documents[1], offsets, strip_offsets);
             __syncthreads();
-            tile.find_maxima(tokens, query_tokens + tile_start * dimension, query_count, dimension, document_count, bad_from_end);
+            tile.find_maxima(tokens, query_tokens + tile_start * dimension, query_count, dimension, document_count,
+                             bad_from_end);
             __syncthreads();
             if (threadIdx.x < QUERY_TOKENS) best = tile.join_strips(threadIdx.x, best);
             __syncthreads();
