@@ -23,7 +23,7 @@ import numpy as np
 import pytest
 
 from speedproof import DeviceError, cli, fde
-from speedproof.fde.io import colbert
+from speedproof.fde.text import collection
 from speedproof.files import resume
 
 from support import ROOT, python, stand_in_gpu, unit_tokens
@@ -77,7 +77,10 @@ class Embedder:
     dimension = 8
     is_on_gpu = False
 
-    def embed(self, texts, are_queries, skip):
+    def describe_cuts(self, *_):
+        return None
+
+    def embed(self, texts, side, length, skip):
         tokens = [unit_tokens(np.random.default_rng([int(text), int(texts[0])]), 6, 8) for text in texts[skip:]]
         on_host = SimpleNamespace(numpy=lambda: np.concatenate(tokens))
         return SimpleNamespace(cpu=lambda: on_host), np.full(len(tokens), 6)
@@ -141,7 +144,7 @@ def execute(job, flags, fault, patch):
     patch.setattr(owner, name, step)
     patch.setattr(sys, "argv", ["speedproof", *job.command.split(), "--backend", "cpu", *flags])
     patch.setattr(resume, "COMMIT_SECONDS", 0.005)
-    patch.setattr(colbert, "_load", lambda *_: Embedder())
+    patch.setattr(collection, "_load", lambda *_: Embedder())
     patch.setattr("speedproof.painn.command._BATCH_ATOMS", 60)
     patch.setenv("SPEEDPROOF_THREADS", "1")
     try:

@@ -15,7 +15,9 @@ cpu/           the fused Numba kernel, in kernel.py
 cuda/          the CUDA kernels and their host code
 simhash/       the centre of the tokens, and the warning of bucket collapse
 search/        exact MaxSim, recall and nDCG
-io/            embeddings, text, judgements and stored encodings
+text/          from text to token vectors: Embedder, and `speedproof fde embed`
+io/            embeddings, judgements and stored encodings
+dataset.py     documents, queries and judgements together, for a case of the workflow
 command.py     what `speedproof fde encode` does
 workload.py    FDE as a workload of the workflow
 synthetic.py   generated embeddings
@@ -35,8 +37,12 @@ from speedproof.fde.compat import generate_document_fde_batch_gpu_wrapper
 from speedproof.fde.config import EncodingType, FixedDimensionalEncodingConfig, ProjectionType
 from speedproof.fde.io.index import open_index
 from speedproof.fde.search.exact.api import maxsim
+from speedproof.fde.text.embedder import Embedder
+from speedproof.fde.text.settings import EmbedderSettings
 
 __all__ = [
+    "Embedder",
+    "EmbedderSettings",
     "EncodingType",
     "FixedDimensionalEncodingConfig",
     "ProjectionType",

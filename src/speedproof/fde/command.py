@@ -17,20 +17,21 @@ from speedproof.fde.config import (
     require_member,
 )
 from speedproof.fde.dispatch import Dispatcher
-from speedproof.fde.io import beir
-from speedproof.fde.io.colbert import DEFAULT_MODEL, embed_texts
 from speedproof.fde.io.collection import Collection
 from speedproof.fde.io.embeddings.reader import read_embeddings
 from speedproof.fde.io.index import IndexMetadata, description_path, open_index
 from speedproof.fde.io.options import Options, complete_config, require_options
 from speedproof.fde.io.sinks import ResumableSink
+from speedproof.fde.text import beir
+from speedproof.fde.text.collection import embed_texts
+from speedproof.fde.text.settings import DEFAULT_MODEL
 from speedproof.fde.types import Budget, Problem
 from speedproof.files.atomic import refuse_overwriting_inputs
 from speedproof.files.resume import SavedWork, resumable_job
 
 # An output with one of these names would mislead whoever opens it.
 _SUFFIXES_OF_OTHER_FORMATS = (".npz", ".h5", ".hdf5", ".safetensors", ".pt", ".json", ".jsonl", ".csv", ".parquet")
-_MODEL_FILES = ("model.safetensors", "config.json", "tokenizer.json", "vocab.txt")
+_MODEL_FILES = ("model.safetensors", "config.json", "tokenizer.json", "vocab.txt", "config_*.json", "*_Dense/*")
 _ENCODING_TYPES = {"documents": "average", "queries": "sum"}
 # The key, in a job's saved state, of the options that were computed from the data.
 _COMPUTED_OPTIONS = "found"
@@ -50,6 +51,7 @@ class EncodeRequest:
     choices: Mapping[str, str]
     """For some roles, the array or the file that a flag has named."""
     model: str | None
+    length: int | None = None
     memory_bytes: int
     backend: str
 
@@ -77,6 +79,8 @@ def encode_file(request: EncodeRequest) -> Outcome:
         # Saved work is only resumed under the same key. The memory limit is left out of it: that changes no row, and
         # a job that was killed for its memory can go on with a lower one.
         key = {**options, "choices": sorted(request.choices.items()), "model": request.model, "backend": backend}
+        if request.length is not None:
+            key["length"] = request.length
         outputs = [description_path(request.target), request.target]
         saved = stack.enter_context(resumable_job(outputs, inputs, key, side, streams=True))
         return _encode_remaining(request, options, collection, saved)
@@ -156,6 +160,8 @@ def _open_collection(
     if not beir.is_text(request.source):
         if request.model:
             raise InputError(f"--model has no effect on {request.source}: only .jsonl text is embedded.")
+        if request.length is not None:
+            raise InputError(f"--length has no effect on {request.source}: only .jsonl text is embedded.")
         collection = read_embeddings(request.source, side, stack, request.memory_bytes, request.choices, dimension)
         return collection, _named_files(request)
 
@@ -164,8 +170,8 @@ def _open_collection(
         raise InputError(f"--{next(iter(request.choices))} has no effect on text.")
     inputs = [file]
     if request.model:
-        inputs += [Path(request.model, name) for name in _MODEL_FILES]
-    return embed_texts(file, side, request.model or DEFAULT_MODEL, request.backend), inputs
+        inputs += [file for pattern in _MODEL_FILES for file in sorted(Path(request.model).glob(pattern))]
+    return embed_texts(file, side, request.model or DEFAULT_MODEL, request.backend, length=request.length), inputs
 
 
 def _encode_remaining(request: EncodeRequest, options: Options, collection: Collection, saved: SavedWork) -> Outcome:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from speedproof.fde.dataset import Dataset
 from speedproof.fde.io.collection import Collection
-from speedproof.fde.io.dataset import Dataset
 from speedproof.fde.types import Batch, Budget, offsets_from_lengths
 
 _VOCABULARY_WORDS = 8192

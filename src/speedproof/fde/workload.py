@@ -20,12 +20,12 @@ from speedproof.errors import InputError
 from speedproof.fde.api import encode_documents, token_mean
 from speedproof.fde.config import CONFIG_FIELDS, FixedDimensionalEncodingConfig, config_to_json, require_config
 from speedproof.fde.constants import MAX_TOKENS
-from speedproof.fde.io.colbert import DEFAULT_MODEL
+from speedproof.fde.dataset import ARRAY_KEYS, FILE_KEYS, Dataset, open_dataset
 from speedproof.fde.io.collection import MAX_ITEMS, Collection, LayoutError
-from speedproof.fde.io.dataset import ARRAY_KEYS, FILE_KEYS, Dataset, open_dataset
 from speedproof.fde.io.options import Options, complete_config, require_options
 from speedproof.fde.search import quality
 from speedproof.fde.synthetic import Sizes, generate_dataset
+from speedproof.fde.text.settings import DEFAULT_MODEL
 from speedproof.fde.types import (
     DEFAULT_MEMORY_BYTES,
     Batch,

@@ -2,7 +2,8 @@
 
 import typer
 
-from speedproof.cli.fde import encode
+from speedproof.cli.fde import embed, encode
 
 app = typer.Typer(help="MUVERA fixed-dimensional encodings.", no_args_is_help=True, rich_markup_mode=None)
 app.command()(encode.encode)
+app.command()(embed.embed)

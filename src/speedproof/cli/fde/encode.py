@@ -56,6 +56,7 @@ def encode(
     ] = None,
     ids: Annotated[str | None, _list_option("The id of each item")] = None,
     model: Annotated[str | None, option("For text: a hub name or a folder. Default: colbert-ir/colbertv2.0.")] = None,
+    length: Annotated[int | None, option("For text: the most tokens of one. Default: 180, or 32 for queries.")] = None,
     max_bytes_in_memory: Annotated[str, typer.Option(help="The most data to hold at once.", metavar="SIZE")] = "2GiB",
     backend: flags.Backend = "auto",
 ) -> None:
@@ -90,6 +91,7 @@ def encode(
         index=index,
         choices={role: choice for role, choice in choices.items() if choice is not None},
         model=model,
+        length=length,
         memory_bytes=_parse_size(max_bytes_in_memory),
         backend=backend,
     )

@@ -3,14 +3,11 @@
 ```
 embeddings/     read_embeddings: token vectors in .npz, .npy, HDF5 or safetensors files
 lists.py        read_list: ids, lengths or offsets in a text, CSV or JSON file
-beir.py         read_texts: a corpus or queries as JSON lines
-colbert.py      embed_texts: those texts as token vectors
 qrels.py        read_judgements: relevance judgements in BEIR's or TREC's format
 index.py        open_index: stored encodings
 sinks.py        where encoded rows go: memory, a device or a file
 names.py        what the name of an array, a column or a file says about it
 collection.py   what the readers of documents and queries return
 options.py      the config that flags or keys describe, completed from a collection
-dataset.py      documents, queries and judgements together, for a case of the workflow
 ```
 """

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from speedproof import InputError
-from speedproof.fde.io.beir import read_texts
-from speedproof.fde.io.colbert import embed_texts
+from speedproof.fde.text.beir import read_texts
+from speedproof.fde.text.collection import embed_texts
 
 from fde.sample_files import DOCS, assert_refused
 

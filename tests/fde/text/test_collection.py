@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from speedproof import DeviceError, device, fde
+from speedproof import device, fde
 from speedproof.core.packages import is_installed
-from speedproof.device.dispatch import FallbackWarning
 from speedproof.device.emulator.arrays import ForeignArray
 from speedproof.device.hardware.probe import Probe
-from speedproof.fde.io import colbert
+from speedproof.fde.text import collection
+from speedproof.fde.text.settings import DEFAULT_MODEL
 from speedproof.fde.types import Budget
 from speedproof.fde.workload import Fde
 
@@ -23,7 +23,7 @@ def test_text_goes_through_the_command_and_through_a_case(encode, caplog, recwar
     if not is_installed("transformers"):
         pytest.skip("transformers is missing")
     folder = ROOT / "data" / "beir"
-    colbert._load.cache_clear()
+    collection._load.cache_clear()
     assert encode(folder, "docs") == (0, "")
     # In a process of its own, these would have gone to stderr too. Python hides deprecations there.
     assert not caplog.records
@@ -43,22 +43,22 @@ def test_colbert_reproduces_the_stored_embeddings(scifact, side, key):
     stored = dict(zip(scifact[f"{key}_ids"].tolist(), scifact[key], strict=True))
     by_length = sorted(stored, key=lambda name: len(stored[name]))
     only_ids = {by_length[0], by_length[1], by_length[-1]}
-    collection = colbert.embed_texts(shared_data("scifact"), side, colbert.DEFAULT_MODEL, "cpu", only_ids)
-    actual = [tokens for batch in collection.read(Budget(2**30, 0)) for tokens in batch.documents()]
-    assert set(collection.ids) == only_ids
-    for name, tokens in zip(collection.ids, actual, strict=True):
+    texts = collection.embed_texts(shared_data("scifact"), side, DEFAULT_MODEL, "cpu", only_ids)
+    actual = [tokens for batch in texts.read(Budget(2**30, 0)) for tokens in batch.documents()]
+    assert set(texts.ids) == only_ids
+    for name, tokens in zip(texts.ids, actual, strict=True):
         np.testing.assert_allclose(tokens, stored[name], rtol=0, atol=3e-4)
 
 
 def read_documents(first_document=0):
-    collection = colbert.embed_texts(ROOT / "data" / "beir", "documents", colbert.DEFAULT_MODEL, "cpu")
-    batches = collection.read(Budget(2**30, 0, first_document=first_document))
+    texts = collection.embed_texts(ROOT / "data" / "beir", "documents", DEFAULT_MODEL, "cpu")
+    batches = texts.read(Budget(2**30, 0, first_document=first_document))
     return [tokens for batch in batches for tokens in batch.documents()]
 
 
 def test_a_job_that_resumes_gets_the_same_tokens_for_the_remaining_texts(monkeypatch):
     pytest.importorskip("transformers")
-    monkeypatch.setattr(colbert, "_TEXTS_AT_ONCE", 3)
+    monkeypatch.setattr(collection, "_TEXTS_AT_ONCE", 3)
     whole = read_documents()
     assert len(whole) == 4
     for finished in (1, 3, 4):
@@ -78,8 +78,9 @@ def test_tokens_that_are_embedded_on_a_gpu_are_encoded_there(encode, monkeypatch
         docs.extend(tokens)
         return ForeignArray(gpu.upload(tokens.reshape(-1, 8))), np.full(len(texts), 20)
 
-    monkeypatch.setattr(colbert, "_load", lambda *_: SimpleNamespace(embed=embed, dimension=8, is_on_gpu=True))
-    monkeypatch.setattr(colbert.probe, "probe", lambda: Probe("usable"))
+    model = SimpleNamespace(embed=embed, describe_cuts=lambda *_: None, dimension=8, is_on_gpu=True)
+    monkeypatch.setattr(collection, "_load", lambda *_: model)
+    monkeypatch.setattr(collection.probe, "probe", lambda: Probe("usable"))
     arguments = ("--backend", "emulated", "--num-simhash-projections", 2)
     assert encode(ROOT / "data" / "beir", "docs", *arguments) == (0, "")
     index = fde.open_index("docs")
@@ -87,41 +88,3 @@ def test_tokens_that_are_embedded_on_a_gpu_are_encoded_there(encode, monkeypatch
     assert counts.download_bytes == index.encodings.nbytes + counts.calls * (4 + 8)  # The rows, and three integers.
     expected = fde.generate_document_fde_batch(docs, index.config, backend="reference")
     np.testing.assert_allclose(index.encodings, expected, rtol=0, atol=1e-5)
-
-
-NO_CODE = Probe("broken", "AcceleratorError: CUDA error: no kernel image is available for execution on the device")
-CPU_BUILD = Probe("absent", "torch 2.13.0, built without CUDA, sees no GPU")
-
-
-def pretend_probes(monkeypatch, torch_probe, cupy_state):
-    monkeypatch.setattr(colbert.probe, "run_probe", lambda library: torch_probe)
-    monkeypatch.setattr(colbert.probe, "probe", lambda: Probe(cupy_state))
-    monkeypatch.setattr(colbert, "get_device", lambda backend: None)
-
-
-@pytest.mark.parametrize(
-    ("torch_probe", "cupy_state"), [(NO_CODE, "usable"), (NO_CODE, "absent"), (CPU_BUILD, "usable")]
-)
-def test_a_card_that_torch_cannot_use_is_a_warning_with_auto_and_an_error_with_cuda(
-    monkeypatch, torch_probe, cupy_state
-):
-    pretend_probes(monkeypatch, torch_probe, cupy_state)
-    with pytest.warns(FallbackWarning, match=f"on the CPU.*{torch_probe.reason}.*cu126"):
-        assert colbert._choose_torch_device("auto") == "cpu"
-    with pytest.raises(DeviceError, match=f"{torch_probe.reason}.*cu126"):
-        colbert._choose_torch_device("cuda")
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    ("backend", "torch_probe", "cupy_state", "expected"),
-    [
-        ("auto", CPU_BUILD, "absent", "cpu"),
-        ("cpu", NO_CODE, "usable", "cpu"),
-        ("auto", Probe("usable"), "absent", "cuda"),
-        ("cuda", Probe("usable"), "usable", "cuda"),
-    ],
-)
-def test_nothing_is_said_unless_a_gpu_is_passed_over(monkeypatch, backend, torch_probe, cupy_state, expected):
-    pretend_probes(monkeypatch, torch_probe, cupy_state)
-    assert colbert._choose_torch_device(backend) == expected

@@ -11,12 +11,12 @@ import numpy as np
 
 from speedproof.core.messages import unknown_name
 from speedproof.errors import InputError, SpeedproofWarning
-from speedproof.fde.io import beir
-from speedproof.fde.io.colbert import embed_texts
 from speedproof.fde.io.collection import MAX_ITEMS, Collection
 from speedproof.fde.io.embeddings.reader import EmbeddingsFile
 from speedproof.fde.io.names import ROLES
 from speedproof.fde.io.qrels import Judgement, read_judgements
+from speedproof.fde.text import beir
+from speedproof.fde.text.collection import embed_texts
 from speedproof.fde.types import DEFAULT_MEMORY_BYTES
 from speedproof.files.containers import StoredArray
 
