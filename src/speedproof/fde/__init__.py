@@ -6,6 +6,7 @@ A map of the package:
 api.py         the public functions
 config.py      the public config, its limits, and the check of it
 checks.py      where input is checked: from a caller's documents to batches
+padding.py     the warning for documents that are padded with zeros
 types.py       Problem, Batch and the other checked values
 constants.py   the numbers that the kernels share with the checks
 draws.py       the random planes and sketches
@@ -14,7 +15,8 @@ reference.py   the encoding in plain NumPy
 cpu/           the fused Numba kernel, in kernel.py
 cuda/          the CUDA kernels and their host code
 simhash/       the centre of the tokens, and the warning of bucket collapse
-search/        exact MaxSim, recall and nDCG
+search/        exact MaxSim
+evaluation/    TREC runs, and nDCG and the other metrics
 text/          from text to token vectors: Embedder, and `speedproof fde embed`
 io/            embeddings, judgements and stored encodings
 dataset.py     documents, queries and judgements together, for a case of the workflow
@@ -35,6 +37,8 @@ from speedproof.fde.api import (
 )
 from speedproof.fde.compat import generate_document_fde_batch_gpu_wrapper
 from speedproof.fde.config import EncodingType, FixedDimensionalEncodingConfig, ProjectionType
+from speedproof.fde.evaluation.api import Evaluation, evaluate
+from speedproof.fde.evaluation.runs import read_run, write_run
 from speedproof.fde.io.index import open_index
 from speedproof.fde.search.exact.api import maxsim
 from speedproof.fde.text.embedder import Embedder
@@ -44,8 +48,10 @@ __all__ = [
     "Embedder",
     "EmbedderSettings",
     "EncodingType",
+    "Evaluation",
     "FixedDimensionalEncodingConfig",
     "ProjectionType",
+    "evaluate",
     "generate_document_fde",
     "generate_document_fde_batch",
     "generate_document_fde_batch_gpu_wrapper",
@@ -54,5 +60,7 @@ __all__ = [
     "generate_query_fde_batch",
     "maxsim",
     "open_index",
+    "read_run",
     "token_mean",
+    "write_run",
 ]

@@ -4,7 +4,6 @@ Shapes and types are checked here. Values are checked by the back ends, which re
 """
 
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from pathlib import Path
 from typing import Protocol, cast
@@ -16,9 +15,10 @@ from speedproof.core.arguments import require_int
 from speedproof.device.arrays import require_host_array
 from speedproof.device.base import Device, DeviceArray
 from speedproof.device.dispatch import device_of
-from speedproof.errors import InputError, SpeedproofWarning
+from speedproof.errors import InputError
 from speedproof.fde.constants import MAX_TOKENS
 from speedproof.fde.cuda import packing
+from speedproof.fde.padding import warning_of_padding
 from speedproof.fde.types import Batch, Budget, Source, offsets_from_lengths
 
 _FLOAT_DTYPES = frozenset(map(np.dtype, (np.float16, np.float32, np.float64)))
@@ -66,12 +66,36 @@ def open_source(
     budget: Budget,
     noun: str,
     lengths: ArrayLike | None = None,
+    *,
+    warn_of_padding: bool = True,
 ) -> Source:
     """Return `docs` as a source of batches within `budget`.
 
     If `dimension` is None, the first document's holds for all. `noun` is what messages call a document. Arrays on a
-    device are read on its current stream.
+    device are read on its current stream. With `warn_of_padding`, the first document in host memory that starts or ends
+    with a row of zeros gets a warning, unless `lengths` or a mask says where the padding is.
     """
+    source = _open_any_form(docs, offsets, dimension, budget, noun, lengths)
+    if not warn_of_padding or lengths is not None or isinstance(first_array(docs), np.ma.MaskedArray):
+        return source
+    is_3d = len(getattr(docs, "shape", ())) == 3
+
+    def describe(index: int) -> str:
+        if is_3d:
+            return f"item {budget.first_document + index} of the 3-D array"
+        return f"{noun} {budget.first_document + index}"
+
+    return Source(warning_of_padding(source.batches, describe), source.count)
+
+
+def _open_any_form(
+    docs: Documents,
+    offsets: ArrayLike | None,
+    dimension: int | None,
+    budget: Budget,
+    noun: str,
+    lengths: ArrayLike | None,
+) -> Source:
     if device := device_of(docs):
         docs = device.borrow(docs)
     shape: tuple[int, ...] = getattr(docs, "shape", ())
@@ -122,7 +146,6 @@ def _slice_batches(
     # A float16 token may have to be widened, so it counts as float32.
     token_bytes = dimension * max(getattr(vectors.dtype, "itemsize", 8), 4)
     is_flat = len(vectors.shape) == 2
-    has_warned = False
     for start, stop in budget.cut(offsets, token_bytes):
         first_token = int(offsets[start])
         end_token = int(offsets[stop])
@@ -135,8 +158,6 @@ def _slice_batches(
         if isinstance(rows, np.ma.MaskedArray):
             # The masked rows are gone, so each offset becomes the number of tokens before it.
             batch_offsets = offsets_from_lengths(_unmasked_rows(rows, name))[batch_offsets]
-        elif not is_flat and lengths is None and not has_warned and isinstance(tokens, np.ndarray) and len(tokens):
-            has_warned = _warn_if_padded(tokens, batch_offsets, start)
         if lengths is None:
             yield _make_batch([tokens], np.diff(batch_offsets))
         else:
@@ -149,20 +170,6 @@ def _without_padding(items: np.ndarray | DeviceArray, lengths: np.ndarray) -> Ba
     if padded.device:
         return padded
     return Batch(padded.documents(), lengths)
-
-
-def _warn_if_padded(tokens: np.ndarray, offsets: np.ndarray, first_document: int) -> bool:
-    """Warn if a document starts or ends with a row of zeros, and return whether one does."""
-    is_padded = ~(tokens[offsets[:-1]].any(axis=1) & tokens[offsets[1:] - 1].any(axis=1))
-    if not is_padded.any():
-        return False
-    warnings.warn(
-        f"item {first_document + is_padded.argmax()} of the 3-D array starts or ends with a row of zeros, which is "
-        "encoded as a token. If it is padding, give a list: [item[item.any(axis=1)] for item in array]",
-        SpeedproofWarning,
-        stacklevel=2,
-    )
-    return True
 
 
 def _gather_batches(docs: Iterable[np.ndarray], dimension: int | None, budget: Budget, noun: str) -> Iterator[Batch]:

@@ -33,6 +33,8 @@ class Relevance(NamedTuple):
     pairs: np.ndarray
     """Of shape (pairs, 2): the row of a query and the row of a document."""
     gains: np.ndarray
+    identical_documents: np.ndarray | None = None
+    """For each query, the row of the document that has its id, or -1. BEIR leaves such a hit out of its metrics."""
 
 
 @dataclass(frozen=True)
@@ -170,8 +172,9 @@ def _match_by_id(judgements: list[Judgement], path: Path, queries: Collection, d
             SpeedproofWarning,
             stacklevel=2,
         )
-    pairs = [(query_rows[pair.query], document_rows[pair.document]) for pair in matched]
-    return Relevance(np.array(pairs), np.array([pair.gain for pair in matched]))
+    pairs = np.array([(query_rows[pair.query], document_rows[pair.document]) for pair in matched])
+    gains = np.array([pair.gain for pair in matched])
+    return Relevance(pairs, gains, _find_identical_documents(queries, documents, pairs))
 
 
 def _match_by_row(stored: StoredArray, queries: Collection, documents: Collection) -> Relevance | None:
@@ -188,4 +191,17 @@ def _match_by_row(stored: StoredArray, queries: Collection, documents: Collectio
     is_relevant = gains > 0
     if not is_relevant.any():
         return None
-    return Relevance(pairs[is_relevant], gains[is_relevant])
+    pairs = pairs[is_relevant]
+    return Relevance(pairs, gains[is_relevant], _find_identical_documents(queries, documents, pairs))
+
+
+def _find_identical_documents(queries: Collection, documents: Collection, pairs: np.ndarray) -> np.ndarray | None:
+    """Return the row of the document that has each query's id, or None if the corpus doesn't contain its queries."""
+    if not queries.ids or not documents.ids:
+        return None
+    document_rows = {item_id: row for row, item_id in enumerate(documents.ids)}
+    rows = np.array([document_rows.get(item_id, -1) for item_id in queries.ids])
+    # Nobody judges a query to be its own answer. Such a pair shows that the two sides are numbered separately.
+    if (rows < 0).all() or (rows[pairs[:, 0]] == pairs[:, 1]).any():
+        return None
+    return rows

@@ -2,6 +2,7 @@
 
 A case's data has `config` as JSON, and `document_vectors` with `document_lengths`. With queries it also has
 `query_vectors`, `query_lengths` and `maxsim_ranking`, and with judgements `relevant_pairs` and `relevant_gains`.
+If documents have the ids of judged queries, `identical_documents` says which; see `Relevance`.
 """
 
 import json
@@ -21,6 +22,7 @@ from speedproof.fde.api import encode_documents, token_mean
 from speedproof.fde.config import CONFIG_FIELDS, FixedDimensionalEncodingConfig, config_to_json, require_config
 from speedproof.fde.constants import MAX_TOKENS
 from speedproof.fde.dataset import ARRAY_KEYS, FILE_KEYS, Dataset, open_dataset
+from speedproof.fde.evaluation.ranking import Ranking, ndcg, rank, recall
 from speedproof.fde.io.collection import MAX_ITEMS, Collection, LayoutError
 from speedproof.fde.io.options import Options, complete_config, require_options
 from speedproof.fde.search import quality
@@ -186,21 +188,21 @@ class Fde(Workload):
         """Measure the recall if there are queries, and nDCG if there are judgements."""
         if "maxsim_ranking" not in data:
             return {}
-        ranked = quality.rank(outputs["queries"], outputs["documents"])
+        ranked = rank(outputs["queries"], outputs["documents"], data.get("identical_documents"))
         exact = data["maxsim_ranking"]
-        measures = {"Recall@10 of MaxSim's best": quality.recall(ranked, exact)}
+        measures = {"Recall@10 of MaxSim's best": recall(ranked, exact)}
         if "relevant_pairs" in data:
-            measures["nDCG@10"] = quality.ndcg(ranked, data["relevant_pairs"], data["relevant_gains"])
-            measures["nDCG@10 of MaxSim"] = quality.ndcg(exact, data["relevant_pairs"], data["relevant_gains"])
+            measures["nDCG@10"] = ndcg(ranked, data["relevant_pairs"], data["relevant_gains"])
+            measures["nDCG@10 of MaxSim"] = ndcg(exact, data["relevant_pairs"], data["relevant_gains"])
         return measures
 
     def figures(self, data: Data, outputs: Data) -> Iterator[Lines]:
         """Draw the recall against the number of documents retrieved."""
         if "queries" not in outputs:
             return
-        ranked = quality.rank(outputs["queries"], outputs["documents"])
+        ranked = rank(outputs["queries"], outputs["documents"], data.get("identical_documents"))
         depths = np.arange(1, ranked.shape[1] + 1)
-        recalls = [quality.recall(ranked[:, :depth], data["maxsim_ranking"]) for depth in depths]
+        recalls = [recall(ranked[:, :depth], data["maxsim_ranking"]) for depth in depths]
         title = "How often MaxSim's best document is among the first k"
         yield Lines(title, {"recall": (depths, recalls)}, x_label="k", y_label="recall")
 
@@ -277,12 +279,15 @@ def _data_blocks(dataset: Dataset, config: FixedDimensionalEncodingConfig) -> It
         queries = _read_all(dataset.queries)
         shared["query_vectors"] = queries.pieces[0]
         shared["query_lengths"] = queries.lengths
-        ranking = quality.Ranking(len(queries))
     if dataset.relevance:
         shared["relevant_pairs"] = dataset.relevance.pairs
         shared["relevant_gains"] = dataset.relevance.gains
+        if dataset.relevance.identical_documents is not None:
+            shared["identical_documents"] = dataset.relevance.identical_documents
     yield shared
 
+    if queries:
+        ranking = Ranking(len(queries), dataset.relevance.identical_documents if dataset.relevance else None)
     for documents in _read_flat_batches(dataset.documents):
         if queries:
             ranking.add(quality.maxsim(queries, documents))

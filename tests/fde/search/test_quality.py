@@ -73,8 +73,3 @@ def test_maxsim_is_its_formula(query_lengths, document_lengths):
     expected = [[(query @ doc.T).max(axis=1).sum() if len(doc) else 0 for doc in docs] for query in queries]
     actual = quality.maxsim(Batch(queries, np.array(query_lengths)), Batch(docs, np.array(document_lengths)))
     np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-3)
-
-
-def test_ndcg_of_graded_judgements_is_its_formula():
-    actual = quality.ndcg(np.array([[4, 7, 2], [1, 2, 3]]), np.array([[0, 2], [0, 4], [0, 9]]), np.array([3.0, 1, 2]))
-    assert actual == pytest.approx((1 + 3 / 2) / (3 + 2 / np.log2(3) + 1 / 2))

@@ -1,6 +1,6 @@
 """Relevance judgements ("qrels"), in BEIR's three columns or TREC's four."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ class Judgement:
     query: str
     document: str
     gain: float
+    line: int = field(default=0, compare=False)
 
 
 class _Columns(NamedTuple):
@@ -56,7 +57,7 @@ def read_judgements(path: Path) -> list[Judgement]:
         is_too_long = header is not None and len(cells) > len(header)
         if columns is None or is_too_long or len(cells) <= max(column or 0 for column in columns):
             raise InputError(f"{where}: has {len(cells)} columns; give query-id, corpus-id and score.")
-        judgements.append(_parse_row(cells, columns, where))
+        judgements.append(_parse_row(cells, columns, where, number))
     if not judgements:
         raise InputError(f"{path}: holds no judgements.")
     return judgements
@@ -79,13 +80,13 @@ def _find_heading(cells: list[str], headings: tuple[str, ...]) -> int | None:
     return None
 
 
-def _parse_row(cells: list[str], columns: _Columns, where: str) -> Judgement:
+def _parse_row(cells: list[str], columns: _Columns, where: str, line: int) -> Judgement:
     gain = 1.0
     if columns.score is not None:
         gain = _parse_score(cells[columns.score], where)
     if not cells[columns.query] or not cells[columns.document]:
         raise InputError(f"{where}: an id is empty.")
-    return Judgement(cells[columns.query], cells[columns.document], gain)
+    return Judgement(cells[columns.query], cells[columns.document], gain, line)
 
 
 def _parse_score(cell: str, where: str) -> float:

@@ -37,7 +37,8 @@ def open_items(path: Path, side: str, layout: Layout, memory_bytes: int) -> Coll
         # An empty item takes the others' dtype, so that it doesn't end a batch.
         empty_item = np.empty((0, dimension), nonempty[0].dtype)
         items = _read_items(layout, names[budget.first_document :], empty_item)
-        return open_source(items, None, dimension, budget, "item").batches
+        # The items have their own note on padding, which names the array.
+        return open_source(items, None, dimension, budget, "item", warn_of_padding=False).batches
 
     return Collection(path, side, len(names), dimension, ids, read)
 
