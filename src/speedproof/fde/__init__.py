@@ -41,6 +41,7 @@ from speedproof.fde.evaluation.api import Evaluation, evaluate
 from speedproof.fde.evaluation.runs import read_run, write_run
 from speedproof.fde.io.index import open_index
 from speedproof.fde.search.exact.api import maxsim
+from speedproof.fde.search.index.api import Hits, SearchIndex
 from speedproof.fde.text.embedder import Embedder
 from speedproof.fde.text.settings import EmbedderSettings
 
@@ -50,7 +51,9 @@ __all__ = [
     "EncodingType",
     "Evaluation",
     "FixedDimensionalEncodingConfig",
+    "Hits",
     "ProjectionType",
+    "SearchIndex",
     "evaluate",
     "generate_document_fde",
     "generate_document_fde_batch",

@@ -121,7 +121,9 @@ def _make_groups(centroids: Centroids) -> _Groups:
 
 def _compare_with_all(points: Points, chunk: slice, centroids: Centroids, kept: int) -> tuple[np.ndarray, np.ndarray]:
     count = chunk.stop - chunk.start
-    return _compare(points, chunk, centroids, np.array([0, len(centroids)]), np.arange(count), np.array([0, count]), kept)
+    return _compare(
+        points, chunk, centroids, np.array([0, len(centroids)]), np.arange(count), np.array([0, count]), kept
+    )
 
 
 def _compare_in_groups(points: Points, chunk: slice, groups: _Groups) -> tuple[np.ndarray, np.ndarray]:

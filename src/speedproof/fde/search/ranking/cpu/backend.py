@@ -61,7 +61,9 @@ class CpuBackend:
         kernels.score_centroids(panels, scales, centroids.values.view(np.int32), centroids.scales, table)
         return table
 
-    def _estimate(self, queries: Queries, query: int, table: np.ndarray, rows: np.ndarray, seconds: float) -> np.ndarray:
+    def _estimate(
+        self, queries: Queries, query: int, table: np.ndarray, rows: np.ndarray, seconds: float
+    ) -> np.ndarray:
         corpus = self._corpus
         estimates = np.empty(len(rows), np.float32)
 
