@@ -158,6 +158,6 @@ def _choose_levels(
 
     # Least squares, in which an error along the token counts extra. The query tokens that a token matches point its
     # way, so that error goes straight into their scores.
-    weight = parallel_weight / max(np.float64(token_squares), 1e-60)
+    weight = parallel_weight / (np.float64(token_squares) + 1e-60)
     numerator = rounded_dot_residual + weight * rounded_dot_token * residual_dot_token
-    return numerator / max(rounded_squares + weight * rounded_dot_token * rounded_dot_token, 1e-60)
+    return numerator / (rounded_squares + weight * rounded_dot_token * rounded_dot_token)

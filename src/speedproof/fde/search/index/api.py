@@ -345,7 +345,7 @@ class SearchIndex:
             return str(document_id) in self._current().id_table.rows
 
     def __repr__(self) -> str:
-        return f"<SearchIndex of {len(self._snapshot):,} documents in {self.folder}>"
+        return f"<SearchIndex of {len(self):,} documents in {self.folder}>"
 
     def _current(self) -> Snapshot:
         with _snapshot_lock:

@@ -73,7 +73,8 @@ def _token_count(change: Change) -> int:
 
 def _append_rows(change: Change, ids: list[Id], lengths: np.ndarray) -> None:
     change.append(stored.ENDS, _token_count(change) + np.cumsum(lengths))
-    change.append(stored.IDS, "".join(json.dumps(document_id) + "\n" for document_id in ids).encode())
+    lines = "".join(json.dumps(document_id) + "\n" for document_id in ids)
+    change.append(stored.IDS, np.frombuffer(lines.encode(), np.uint8))
 
 
 def _append_tokens(change: Change, block: Block) -> None:

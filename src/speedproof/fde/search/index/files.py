@@ -85,19 +85,18 @@ class Change(DataFiles):
         super().__init__(folder, manifest)
         self._written: set[str] = set()
 
-    def append(self, name: str, values: np.ndarray | bytes) -> None:
+    def append(self, name: str, values: np.ndarray) -> None:
         """Add the bytes of `values` to the end of a file."""
-        if isinstance(values, np.ndarray):
-            values = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-        if len(values) == 0:
+        data = np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
+        if len(data) == 0:
             return
         with naming_full_disk(self.path(name)):
             self.path(name).parent.mkdir(exist_ok=True)
             with self.path(name).open("ab") as file:
-                file.write(memoryview(values))
+                file.write(data)
         self._written.add(name)
         before = self.manifest.record(name)
-        after = FileRecord(before.size + len(values), zlib.crc32(memoryview(values), before.crc32))
+        after = FileRecord(before.size + len(data), zlib.crc32(data, before.crc32))
         self.manifest = replace(self.manifest, files={**self.manifest.files, name: after})
 
     def start_afresh(self) -> DataFiles:
