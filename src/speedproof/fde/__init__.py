@@ -22,6 +22,7 @@ io/            embeddings, judgements and stored encodings
 dataset.py     documents, queries and judgements together, for a case of the workflow
 command.py     what `speedproof fde encode` does
 workload.py    FDE as a workload of the workflow
+jobs/          the kinds of case that it runs
 synthetic.py   generated embeddings
 compat.py      the GPU call under its name in lawliet0424/muvera_optimized, and old module paths for pickles
 ```

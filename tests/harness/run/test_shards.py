@@ -17,6 +17,7 @@ from support import BACKENDS
 NORMS = str(EXAMPLES / "norms.py")
 CASES = [
     ("fde", {"documents": 70, "queries": 70, "min_tokens": 1, "tokens": 90, "num_repetitions": 2}),
+    ("fde", {"job": "maxsim", "documents": 70, "queries": 3, "min_tokens": 1, "tokens": 90}),
     ("particles", {"problem": "lq", "num_particles": 2300, "nodes": 64, "Nt": 5, "bandwidth": 0.2}),
     ("painn", {"molecules": 7, "atoms": 9, "features": 16, "layers": 2}),
     ("spectra", {"order": 6, "count": 10}),

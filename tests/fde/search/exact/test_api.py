@@ -26,6 +26,7 @@ def test_scores_worked_out_by_hand(backend):
     assert scores.tolist() == [[0, 0, 0], [5, 0, 3], [-3, 0, -3]]
 
 
+@pytest.mark.filterwarnings("ignore:.*a row of zeros")
 @pytest.mark.parametrize("backend", BACKENDS)
 @given(
     query_lengths=st.lists(st.sampled_from([0, 1, 5, 16, 17, 32, 33, 128, 140]), min_size=1, max_size=4),

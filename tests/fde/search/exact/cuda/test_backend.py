@@ -76,6 +76,7 @@ def test_many_chunks_on_several_streams_keep_their_order(backend, monkeypatch):
         fde.maxsim(QUERIES, [*DOCS * 2, DOCS[0], *[DOCS[2] * np.inf] * 4], backend=backend)
 
 
+@pytest.mark.filterwarnings("ignore:.*a row of zeros")
 @pytest.mark.parametrize("multiprocessors", [1, 100])
 def test_many_short_items_share_tiles_and_runs(multiprocessors):
     gpu = Emulator()

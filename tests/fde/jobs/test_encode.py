@@ -1,20 +1,15 @@
-"""Recall, nDCG and exact MaxSim, against their formulas and against figures computed independently for SciFact."""
+"""The recall and nDCG of a case of encoding, against figures computed independently for SciFact."""
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from speedproof import InputError
 from speedproof.errors import SpeedproofWarning
-from speedproof.fde.search import quality
-from speedproof.fde.types import Batch
 from speedproof.fde.workload import Fde
 
 from support import ROOT, shared_data
 
 SCIFACT = "scifact/colbertv2_400docs_100queries.npz"
-LENGTHS = st.lists(st.sampled_from([0, 1, 7, 3000]), min_size=1, max_size=4)
 
 
 def join(blocks):
@@ -64,12 +59,3 @@ def test_judgements_that_match_nothing_are_refused():
     files = {"documents": str(ROOT / "data/embeddings.npz"), "qrels": str(ROOT / "data/beir/qrels/test.tsv")}
     with pytest.raises(InputError, match="no relevant pair"):
         join(Fde().prepare({"input": files}, None))
-
-
-@given(LENGTHS, LENGTHS)
-def test_maxsim_is_its_formula(query_lengths, document_lengths):
-    rng = np.random.default_rng(0)
-    queries, docs = ([rng.normal(size=(n, 4)) for n in lengths] for lengths in (query_lengths, document_lengths))
-    expected = [[(query @ doc.T).max(axis=1).sum() if len(doc) else 0 for doc in docs] for query in queries]
-    actual = quality.maxsim(Batch(queries, np.array(query_lengths)), Batch(docs, np.array(document_lengths)))
-    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-3)
