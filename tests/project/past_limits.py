@@ -5,6 +5,7 @@ import gzip
 import itertools
 import json
 import resource
+import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -73,6 +74,12 @@ def configured(path):
 def encoded(tokens=None, **fields):
     settings = fde.FixedDimensionalEncodingConfig(**{"dimension": 2, **fields})
     fde.generate_document_fde(ones(1, settings.dimension) if tokens is None else tokens, settings, backend="reference")
+
+
+def indexed(tokens, document_id=0, **settings):
+    index = fde.SearchIndex.create(tempfile.mkdtemp(dir="."), **settings)
+    index.add([tokens], ids=[document_id])
+    return index
 
 
 def opened(*shape):
@@ -175,7 +182,13 @@ CASES = {
     "FDE: A document in a file": [call(opened, 1, 2**19 + 1, 128)],
     "FDE: Items in a file": [call(opened, 2**27 + 1, 4, 4)],
     "FDE: A value": [call(encoded, np.full((1, 2), 1.01e30))],
-    "FDE: A value in `maxsim`": [call(fde.maxsim, [[[1.0]]], [[[1.01e12]]])],
+    "FDE: A value in `maxsim` or an index": [call(fde.maxsim, [[[1.0]]], [[[1.01e12]]]), call(indexed, [[1.01e12]])],
+    "FDE: Dimensions in an index": [call(indexed, ones(1, 2049))],
+    "FDE: Values in an index's FDE": [
+        call(indexed, ones(1, 17), first_stage="fde", fde_config=fde.FixedDimensionalEncodingConfig(17, 1, 16))
+    ],
+    "FDE: Tokens in a search's query": [lambda: indexed(ones(1, 2)).search([ones(4097, 2)])],
+    "FDE: Characters in an index's id": [call(indexed, ones(1, 2), "a" * 4097)],
     "Particles: Particles or samples": [
         call(solved, num_particles=250_000_001),
         call(particles.gaussian_kde, ones(250_000_001), [0, 1, 2]),

@@ -60,7 +60,9 @@ def test_every_form_of_documents_and_queries_gives_the_same_hits(tmp_path, count
 @pytest.mark.parametrize("backend", DEVICES)
 def test_tokens_may_be_on_a_device(tmp_path, backend):
     upload = get_device(backend).upload
-    hits = build(tmp_path / "device", [upload(document) for document in DOCS]).search([upload(QUERIES[0])], backend="cpu")
+    hits = build(tmp_path / "device", [upload(document) for document in DOCS]).search(
+        [upload(QUERIES[0])], backend="cpu"
+    )
     assert same_hits(hits, build(tmp_path / "host", DOCS).search(QUERIES[:1], backend="cpu"))
 
 

@@ -47,7 +47,7 @@ def test_damage_to_any_file_is_named(tmp_path, count, damage):
         before = file_contents(copy)
         with pytest.raises(InputError, match=f"{path.name}: .*damaged"):
             SearchIndex.open(copy)
-        with pytest.raises(InputError, match="holds an index already|is not empty"):
+        with pytest.raises(InputError, match=r"holds an index already|is not empty"):
             SearchIndex.create(copy)
         assert file_contents(copy) == before
 
@@ -94,6 +94,13 @@ def test_a_data_folder_outside_the_index_is_refused(tmp_path):
         change.manifest = replace(change.manifest, data_folder=f"../{change.manifest.data_folder}")
     with pytest.raises(InputError, match="names the data folder"):
         SearchIndex.open(index.folder)
+
+
+def test_fdes_from_other_random_numbers_are_refused(tmp_path):
+    with changing(build(tmp_path, first_stage="fde")._current().files) as change:
+        change.manifest = replace(change.manifest, draws="0")
+    with pytest.raises(InputError, match="draws other random numbers"):
+        SearchIndex.open(tmp_path)
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):

@@ -31,7 +31,9 @@ def _always_compress(monkeypatch):
     first_stage=st.sampled_from(["centroids", "fde"]),
     size=st.sampled_from([1e-6, 1, 1e6]),
 )
-def test_both_back_ends_rerank_the_same_candidates_by_maxsim(tmp_path_factory, seed, dimension, bits, first_stage, size):
+def test_both_back_ends_rerank_the_same_candidates_by_maxsim(
+    tmp_path_factory, seed, dimension, bits, first_stage, size
+):
     rng = np.random.default_rng(seed)
     index = fde.SearchIndex.create(tmp_path_factory.mktemp("index"), bits=bits, first_stage=first_stage)
     index.add([size * tokens for tokens in documents(rng, 40, dimension, longest=70, shortest=0)])

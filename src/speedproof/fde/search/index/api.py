@@ -45,6 +45,13 @@ class Hits:
         For each query, a list of ids. It is shorter than `k` only if there are fewer documents to choose from.
     scores
         For each query, those documents' MaxSim scores as a float32 array.
+
+    Examples
+    --------
+    >>> from speedproof import fde
+    >>> hits = fde.Hits(ids=[["dog", "cat"]], scores=[[4.0, 3.0]])
+    >>> dict(zip(hits.ids[0], hits.scores[0]))
+    {'dog': 4.0, 'cat': 3.0}
     """
 
     ids: list[list[Id]]

@@ -11,6 +11,7 @@ from speedproof.core.progress import progress
 from speedproof.errors import InputError
 from speedproof.fde.api import encode_documents
 from speedproof.fde.config import require_config
+from speedproof.fde.draws import draw
 from speedproof.fde.search.compression.centroids import count_new_centroids, grow_centroids
 from speedproof.fde.search.compression.encodings import compress_encodings
 from speedproof.fde.search.compression.residuals import choose_basis, compress
@@ -128,9 +129,11 @@ def _append_compressed(change: Change, block: Block) -> None:
 def _append_encodings(change: Change, block: Block) -> None:
     dimension = change.manifest.dimension or 0
     config = change.manifest.settings.encoding_config(dimension)
+    problem = require_config(config)
+    change.manifest = replace(change.manifest, draws=draw(problem).fingerprint())
     tokens = block.tokens.reshape(-1, dimension)
     offsets = offsets_from_lengths(block.lengths)
-    for start, stop in Budget(_ENCODING_BYTES, row_bytes=4 * require_config(config).width).cut(offsets, token_bytes=0):
+    for start, stop in Budget(_ENCODING_BYTES, row_bytes=4 * problem.width).cut(offsets, token_bytes=0):
         part_offsets = offsets[start : stop + 1] - offsets[start]
         part = tokens[offsets[start] : offsets[stop]]
         rows = encode_documents(part, config, is_query=False, backend="auto", offsets=part_offsets)

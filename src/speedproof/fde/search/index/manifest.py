@@ -46,6 +46,8 @@ class Manifest:
     """The first integer above all ids that the index has ever held."""
     data_folder: str
     files: dict[str, FileRecord]
+    draws: str | None = None
+    """A hash of the random numbers behind the stored FDEs, if there are any."""
 
     def record(self, name: str) -> FileRecord:
         """Return the record of a file. One that was never written is empty."""

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
+from speedproof.errors import InputError
 from speedproof.fde.config import require_config
+from speedproof.fde.draws import draw
 from speedproof.fde.search.compression.encodings import padded_width
 from speedproof.fde.search.compression.types import DIGITS_PER_WORD, Basis, Centroids, CompressedTokens
 from speedproof.fde.search.index.checks import Id
@@ -162,8 +164,13 @@ def _map_corpus(files: DataFiles, offsets: np.ndarray, previous: Snapshot | None
     settings = files.manifest.settings
     if settings.first_stage != "fde":
         return Corpus(offsets, tokens, centroids, basis)
-    width = require_config(settings.encoding_config(len(basis.axes))).width
-    encodings = _map_table(files, ENCODINGS, np.uint8, len(offsets) - 1, padded_width(width) // 2)
+    problem = require_config(settings.encoding_config(len(basis.axes)))
+    if files.manifest.draws != draw(problem).fingerprint():
+        raise InputError(
+            f"{files.folder}: was made with a NumPy that draws other random numbers, so queries would not match its "
+            "FDEs. Use that version of NumPy, or build the index again."
+        )
+    encodings = _map_table(files, ENCODINGS, np.uint8, len(offsets) - 1, padded_width(problem.width) // 2)
     encoding_scales = _map_table(files, ENCODING_SCALES, np.float32, len(offsets) - 1)
     return Corpus(offsets, tokens, centroids, basis, encodings, encoding_scales)
 
