@@ -3,9 +3,12 @@
 import h5py
 import numpy as np
 import pytest
+import torch
 
 from speedproof import InputError, fde
 from speedproof.errors import SpeedproofWarning
+from speedproof.fde.checks import open_source
+from speedproof.fde.types import Budget
 
 from fde.sample_documents import CONFIG, DOCS, FLAT, LENGTHS, OFFSETS, assert_expected
 from support import BACKENDS
@@ -81,3 +84,62 @@ def test_masked_tokens_are_left_out():
 def test_zero_padding_is_warned_of(step):
     with pytest.warns(SpeedproofWarning, match="item 1 of the 3-D array starts or ends with a row of zeros"):
         fde.generate_document_fde_batch(padded(0)[[2, 5], ::step], CONFIG, backend="reference")
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("memory_bytes", [1, 2**30])
+@pytest.mark.parametrize("form", ["list", "generator", "flat"])
+def test_zero_padding_is_warned_of_once_in_every_form(form, memory_bytes, step, tmp_path):
+    docs = [DOCS[0], DOCS[1], *padded(0)[[5, 0], ::step]]
+    options = {"backend": "reference", "max_bytes_in_memory": memory_bytes, "memmap_path": tmp_path / "rows"}
+    if form == "flat":
+        options["offsets"] = np.cumsum([0, *map(len, docs)])
+    given = {"list": docs, "generator": iter(docs), "flat": np.concatenate(docs)}[form]
+    with pytest.warns(SpeedproofWarning, match="document 2 starts or ends with a row of zeros") as warnings:
+        rows = fde.generate_document_fde_batch(given, CONFIG, **options)
+    assert (len(warnings), len(rows)) == (1, 4)
+
+
+def test_single_zeros_are_no_padding():
+    one_hot = np.eye(16)[::-1]
+    fde.generate_document_fde_batch([one_hot, one_hot], CONFIG, backend="reference")
+    fde.generate_document_fde_batch(one_hot, CONFIG, offsets=[0, 4, 4, 16], backend="reference")
+
+
+def test_the_warning_of_padding_can_be_turned_off():
+    for docs in (padded(0), list(padded(0))):
+        source = open_source(docs, None, 16, Budget(2**20, 0), "document", warn_of_padding=False)
+        assert sum(map(len, source.batches)) == len(DOCS)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_torch_tensors_give_the_rows_of_their_values(dtype, requires_grad):
+    flat = torch.tensor(FLAT, dtype=dtype, requires_grad=requires_grad)
+    values = flat.detach().float().numpy()
+    expected = fde.generate_document_fde_batch(values, CONFIG, offsets=OFFSETS)
+    docs = list(flat.split(LENGTHS))
+    forms = [
+        (docs, {}),
+        (iter(docs), {}),
+        (flat, {"offsets": torch.tensor(OFFSETS)}),
+        (torch.nn.utils.rnn.pad_sequence(docs, batch_first=True), {"lengths": torch.tensor(LENGTHS)}),
+    ]
+    for given, options in forms:
+        assert np.array_equal(fde.generate_document_fde_batch(given, CONFIG, **options), expected)
+    assert np.array_equal(fde.generate_document_fde_batch(docs[2][None], CONFIG)[0], expected[2])
+    assert np.array_equal(fde.generate_document_fde(docs[2], CONFIG), expected[2])
+    np.testing.assert_allclose(fde.token_mean(docs), values.mean(axis=0), atol=1e-6)
+    assert fde.FixedDimensionalEncodingConfig(16, center=flat[0]).center == tuple(values[0])
+
+
+def test_a_data_frame_with_offsets_is_read_by_position():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame(FLAT, index=np.arange(len(FLAT))[::-1] / 2).astype({3: np.float64})
+    assert_expected(fde.generate_document_fde_batch(frame, CONFIG, offsets=pandas.Series(OFFSETS)))
+    with pytest.raises(InputError, match="holds object values"):
+        fde.generate_document_fde_batch(frame.astype({0: str}), CONFIG, offsets=OFFSETS)
+
+
+def test_token_mean_takes_offsets_by_position():
+    np.testing.assert_allclose(fde.token_mean(FLAT, OFFSETS), FLAT.mean(axis=0), atol=1e-6)

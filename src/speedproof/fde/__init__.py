@@ -7,6 +7,7 @@ api.py         the public functions
 config.py      the public config, its limits, and the check of it
 checks.py      where input is checked: from a caller's documents to batches
 padding.py     the warning for documents that are padded with zeros
+tensors.py     torch tensors in host memory as NumPy arrays
 types.py       Problem, Batch and the other checked values
 constants.py   the numbers that the kernels share with the checks
 draws.py       the random planes and sketches

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from speedproof.device.arrays import on_stream_of
 from speedproof.device.base import Device
 from speedproof.device.dispatch import device_of
+from speedproof.errors import InputError
 from speedproof.fde.checks import (
     Documents,
     first_array,
@@ -47,7 +48,8 @@ def generate_document_fde_batch(
         A list or generator of arrays of shape (tokens, dimension); one array of shape (documents, tokens, dimension);
         or, with `offsets`, one flat array of shape (tokens, dimension). A flat or 3-D array may be a memmap or an h5py
         dataset. Tokens are read as float32. The masked tokens of a `numpy.ma` array are left out, but rows of zeros
-        are not. The arrays may be on a GPU, as torch's, CuPy's or any other DLPack arrays.
+        are not: a document that starts or ends with one gets a warning. The arrays may be torch tensors, also in
+        bfloat16 or with a gradient, and may be on a GPU, as torch's, CuPy's or any other DLPack arrays.
     config
         The parameters of the encoding. Its `encoding_type` is ignored.
     memmap_path
@@ -280,11 +282,13 @@ def generate_fde(
     [2.0, 4.0]
     """
     require_config(config)  # Refuse what is no config before reading its field.
+    if not hasattr(config, "encoding_type"):
+        raise InputError("config has no encoding_type; call generate_query_fde or generate_document_fde instead.")
     is_query = require_member("encoding_type", EncodingType, config.encoding_type) is EncodingType.DEFAULT_SUM
     return _encode_one(point_cloud, config, is_query=is_query, backend=backend)
 
 
-def token_mean(docs: Documents, *, offsets: ArrayLike | None = None, lengths: ArrayLike | None = None) -> np.ndarray:
+def token_mean(docs: Documents, offsets: ArrayLike | None = None, *, lengths: ArrayLike | None = None) -> np.ndarray:
     """Return the mean of all tokens of all documents, to use as a config's `center`.
 
     Parameters
@@ -311,6 +315,9 @@ def token_mean(docs: Documents, *, offsets: ArrayLike | None = None, lengths: Ar
     --------
     >>> from speedproof import fde
     >>> fde.token_mean([[[1, 2], [3, 4]], [[5, 0]]]).tolist()
+    [3.0, 2.0]
+    >>> import numpy as np
+    >>> fde.token_mean(np.array([[1, 2], [3, 4], [5, 0]]), [0, 2, 3]).tolist()
     [3.0, 2.0]
     """
     with on_stream_of(first_array(docs)):

@@ -19,6 +19,7 @@ from speedproof.errors import InputError
 from speedproof.fde.constants import MAX_TOKENS
 from speedproof.fde.cuda import packing
 from speedproof.fde.padding import warning_of_padding
+from speedproof.fde.tensors import plain_tensor
 from speedproof.fde.types import Batch, Budget, Source, offsets_from_lengths
 
 _FLOAT_DTYPES = frozenset(map(np.dtype, (np.float16, np.float32, np.float64)))
@@ -111,6 +112,8 @@ def _open_any_form(
         if len(shape) != 2:
             raise InputError(f"with offsets, give one (tokens, dimension) array that holds every {noun}.")
         checked_offsets = require_offsets(offsets, shape[0])
+        if not hasattr(docs, "dtype"):  # A DataFrame has a dtype for each column.
+            docs = np.asarray(docs)
     elif len(shape) == 3:
         _check_length(f"each {noun}", shape[1])
         checked_offsets = np.arange(shape[0] + 1) * shape[1]
@@ -258,7 +261,7 @@ def _check_shape(shape: tuple[int, ...], dimension: int | None, name: str) -> No
 def _as_host_floats(value: ArrayLike, name: str, copy: bool) -> np.ndarray:
     try:
         # To NumPy, copy=False would forbid a copy, and None allows one where it is needed.
-        array = np.asarray(value, order="C", copy=copy or None)
+        array = np.asarray(plain_tensor(value), order="C", copy=copy or None)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} is not a (tokens, dimension) array of numbers: {error}") from error
     if array.dtype in _FLOAT_DTYPES:
@@ -311,7 +314,10 @@ def _require_lengths(values: ArrayLike, item_count: int, padded_length: int) -> 
 def _on_host(name: str, values: ArrayLike) -> np.ndarray:
     if device_of(values):
         return require_host_array(name, values)
-    return np.asarray(values)
+    try:
+        return np.asarray(plain_tensor(values))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a flat list of integers.") from error
 
 
 def _check_length(name: str, token_count: int) -> None:

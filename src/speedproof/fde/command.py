@@ -27,6 +27,7 @@ from speedproof.fde.text.collection import embed_texts
 from speedproof.fde.text.settings import DEFAULT_MODEL
 from speedproof.fde.types import Budget, Problem
 from speedproof.files.atomic import refuse_overwriting_inputs
+from speedproof.files.containers import linked_files
 from speedproof.files.resume import SavedWork, resumable_job
 
 # An output with one of these names would mislead whoever opens it.
@@ -163,7 +164,8 @@ def _open_collection(
         if request.length is not None:
             raise InputError(f"--length has no effect on {request.source}: only .jsonl text is embedded.")
         collection = read_embeddings(request.source, side, stack, request.memory_bytes, request.choices, dimension)
-        return collection, _named_files(request)
+        named_files = _named_files(request)
+        return collection, named_files + [linked for file in named_files for linked in linked_files(file)]
 
     file = beir.require_text_file(request.source, side)
     if request.choices:

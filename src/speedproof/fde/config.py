@@ -1,7 +1,7 @@
 """The public config of an encoding, its limits, and the check that turns it into a `Problem`."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ from speedproof.device.arrays import require_host_array
 from speedproof.device.dispatch import device_of
 from speedproof.errors import InputError
 from speedproof.fde.constants import MAX_VALUE
+from speedproof.fde.tensors import plain_tensor
 from speedproof.fde.types import Problem
 
 MAX_DIMENSION = 2**16
@@ -76,6 +77,9 @@ class FixedDimensionalEncodingConfig:
     A row has `num_repetitions * 2**num_simhash_projections` blocks, one for each bucket of each repetition. A block has
     `dimension` values, or `projection_dimension` with the AMS sketch.
 
+    Wherever a call takes a config, any other object with these fields will do, such as muvera-py's own config with its
+    own enums. It needn't have `fill_rule` and `center`.
+
     Parameters
     ----------
     dimension
@@ -137,12 +141,33 @@ class FixedDimensionalEncodingConfig:
 
 
 CONFIG_FIELDS = tuple(field.name for field in fields(FixedDimensionalEncodingConfig))
+# Other libraries' configs lack our two fields. Those that always encode one side have no `encoding_type`.
+_OPTIONAL_FIELDS = ("encoding_type", "fill_rule", "center")
+
+
+def as_config(config: object) -> FixedDimensionalEncodingConfig:
+    """Return `config` as our class. It may be any object with the same fields, such as muvera-py's config."""
+    if isinstance(config, FixedDimensionalEncodingConfig):
+        return config
+    if isinstance(config, type):
+        raise InputError(f"config is the class {config.__name__} itself; give an instance, as in {config.__name__}().")
+    if isinstance(config, Mapping) and not hasattr(config, "dimension"):
+        raise InputError(
+            "config is a mapping, not a fde.FixedDimensionalEncodingConfig; pass it to that class with **."
+        )
+    values = {name: getattr(config, name) for name in CONFIG_FIELDS if hasattr(config, name)}
+    for name in CONFIG_FIELDS:
+        if name not in values and name not in _OPTIONAL_FIELDS:
+            raise InputError(
+                f"config is a {type(config).__name__}, not a fde.FixedDimensionalEncodingConfig, "
+                f"and lacks its field {name!r}."
+            )
+    return FixedDimensionalEncodingConfig(**values)
 
 
 def require_config(config: FixedDimensionalEncodingConfig, *, is_query: bool = False) -> Problem:
     """Return the `Problem` that `config` describes, or raise `InputError`."""
-    if not isinstance(config, FixedDimensionalEncodingConfig):
-        raise InputError(f"config is a {type(config).__name__}, not a fde.FixedDimensionalEncodingConfig.")
+    config = as_config(config)
     fill_rule = _require_fill_rule(config, is_query)
     dimension = require_int("dimension", config.dimension, 1, MAX_DIMENSION)
     ams_dimension = None
@@ -188,7 +213,7 @@ def _require_center(values: Sequence[float] | None, dimension: int) -> tuple[flo
     if device_of(values):
         values = require_host_array("center", values).tolist()
     try:
-        center = np.asarray(values, np.float64)
+        center = np.asarray(plain_tensor(values), np.float64)
     except (TypeError, ValueError):
         center = None
     if center is None or center.shape != (dimension,) or not np.all(np.abs(center) <= MAX_VALUE):
@@ -237,6 +262,7 @@ def _short_name(member: enum.Enum) -> str:
 
 def config_to_json(config: FixedDimensionalEncodingConfig) -> dict[str, Json]:
     """Return the config's fields as plain values, which its constructor takes back."""
+    config = as_config(config)
     # A new config is checked again, which also normalises fields that were assigned after it was made.
     checked = FixedDimensionalEncodingConfig(**{name: getattr(config, name) for name in CONFIG_FIELDS})
     return {name: _plain_value(getattr(checked, name)) for name in CONFIG_FIELDS}

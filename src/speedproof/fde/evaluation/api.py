@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+import unicodedata
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -138,6 +139,11 @@ def evaluate(
         "queries lost a relevant hit because it has the query's id",
         "if queries and documents are numbered separately, give ignore_identical_ids=False or --keep-identical-ids",
     )
+    _warn_of_queries(
+        [query for query in per_query if _has_lookalike(scores.get(query, {}), judged[query])],
+        "queries have a hit whose id differs from a judged one only in its Unicode form",
+        "those don't match, so apply unicodedata.normalize('NFC', id) to both sides",
+    )
     return evaluation
 
 
@@ -212,6 +218,12 @@ def _warn_of_unmatched_queries(evaluation: Evaluation, missing_as_zero: bool) ->
     _warn_of_queries(
         evaluation.unjudged_queries, "queries of the run have no judgements", "they are left out of the means"
     )
+
+
+def _has_lookalike(hits: Mapping[str, float], gains: Mapping[str, float]) -> bool:
+    """Return whether a hit misses its judgement only by how an accent is encoded, as file names from macOS may."""
+    missed = {unicodedata.normalize("NFC", name) for name in gains if not name.isascii() and name not in hits}
+    return bool(missed) and any(unicodedata.normalize("NFC", name) in missed for name in hits if name not in gains)
 
 
 def _warn_of_queries(queries: Sequence[str], problem: str, advice: str) -> None:

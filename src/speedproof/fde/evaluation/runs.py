@@ -189,7 +189,7 @@ def _parse_hit(cells: list[str]) -> tuple[str, str, float]:
     query, _, document, rank, score_text, _ = cells
     # The rank is unused, but it shows whether the columns are in their places.
     if not rank.removesuffix(".0").isdecimal():
-        raise InputError(f"the rank {rank!r:.60} in column 4 is not an integer; a TREC run has no header.")
+        raise InputError(f"the rank {rank!r:.60} in column 4 is not an integer; a run has no header and no quotes.")
     try:
         score = float(score_text)
     except ValueError:

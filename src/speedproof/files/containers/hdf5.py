@@ -8,6 +8,7 @@ import numpy as np
 
 from speedproof.core.packages import require_package
 from speedproof.errors import InputError
+from speedproof.files.containers.hdf5_links import VIRTUAL_PREFIX, existing_files_named
 from speedproof.files.containers.stored_array import StoredArray, attribute_values, natural_order
 
 if TYPE_CHECKING:
@@ -70,8 +71,9 @@ def _dataset(path: Path, file: "h5py.File", name: str, dataset: "h5py.Dataset") 
     if shape is None:  # HDF5's null dataspace.
         return StoredArray.holding(where, np.empty(0))
     if dataset.is_virtual:
+        holder = Path(dataset.file.filename)  # Behind an external link, this is another file than `path`.
         for source in dataset.virtual_sources():
-            if source.file_name != "." and not (path.parent / source.file_name).exists():
+            if source.file_name != "." and not existing_files_named(source.file_name, holder, VIRTUAL_PREFIX):
                 raise InputError(f"{where}: its source {source.file_name} is missing, and would read as zeros.")
 
     # The dataset is opened again for each read, since a file may have one for each of a million documents.

@@ -6,6 +6,7 @@ from typing import Literal
 
 from speedproof.errors import InputError
 from speedproof.files.containers.hdf5 import open_hdf5
+from speedproof.files.containers.hdf5_links import files_linked_from
 from speedproof.files.containers.npy import open_npy, open_npz
 from speedproof.files.containers.safetensors import open_safetensors
 from speedproof.files.containers.stored_array import StoredArray, naming_damage
@@ -35,6 +36,13 @@ def open_arrays(path: Path, stack: ExitStack, memory_bytes: int) -> dict[str, St
     if path.stat().st_size == 0:
         raise InputError(f"{path}: is empty.")
     raise InputError(f"{path}: is not a .npy, .npz, HDF5 or safetensors file.")
+
+
+def linked_files(path: Path) -> list[Path]:
+    """Return the other files that hold data of the file at `path`. Only HDF5 has any."""
+    if path.is_file() and _detect_format(path) == "hdf5":
+        return files_linked_from(path)
+    return []
 
 
 def _detect_format(path: Path) -> Literal["npy", "npz", "hdf5", "safetensors"] | None:
