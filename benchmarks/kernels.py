@@ -64,6 +64,7 @@ THREADS = {
     "product": 64,
     "encode": 384,
     "count_majority": 512,
+    "keep_best": 256,
     **dict.fromkeys(INSTANCES["convert.cu"] + INSTANCES["maxsim.cu"] + INSTANCES["packing.cu"], 256),
     **dict.fromkeys(("place_atoms", "sum_structures"), 256),
 }

@@ -43,6 +43,19 @@ def _fresh_state(monkeypatch, tmp_path_factory):
     device.reset_counters()
 
 
+@pytest.fixture
+def use_as_gpu(monkeypatch):
+    """Make an emulator pass for this process's GPU, a model that is called "A card"."""
+
+    def use(gpu):
+        gpu.backend = "cuda"
+        monkeypatch.setattr(probe, "probe", lambda: probe.Probe("usable", gpus=[{"name": "A card"}]))
+        monkeypatch.setattr(dispatch, "_gpu", lambda: gpu)
+        return gpu
+
+    return use
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _measure_the_machine_once():
     """Each `cpu` job measures the machine's best rates, which takes most of a second. Jobs in this process share it."""
