@@ -20,7 +20,7 @@ class Sizes:
 
 
 # A CPU is at full speed with a few hundred rows, which still fit its cache. A GPU needs far more to be busy.
-SIZES = {"cpu": Sizes(2**13, 2**10, 0.05), "cuda": Sizes(2**19, 2**15, 0.2)}
+SIZES = {"cpu": Sizes(2**13, 2**9, 0.05), "cuda": Sizes(2**19, 2**15, 0.2)}
 
 
 def windows(texts: Iterable[Tokens], sizes: Sizes) -> Iterator[list[Tokens]]:

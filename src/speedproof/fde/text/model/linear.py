@@ -78,6 +78,8 @@ class Int8Linear(torch.nn.Module):
         middle = (low + high) / 2
         step = (high - low).clamp(min=1e-30) / 254
         integers = rows.sub_(middle).div_(step).round_().to(torch.int8)
-        outputs = torch._int_mm(integers, self._integers).float().mul_(step)
+        products = torch._int_mm(integers, self._integers)
+        # int32 and float32 have the same size, so the conversion needs no second array.
+        outputs = products.view(torch.float32).copy_(products).mul_(step)
         torch.addcmul(self._bias, outputs, self._weight_step, out=outputs).addcmul_(middle, self._weight_sums)
         return outputs.unflatten(0, inputs.shape[:-1])
