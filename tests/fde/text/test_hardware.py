@@ -43,3 +43,17 @@ def test_a_card_that_torch_cannot_use_is_a_warning_with_auto_and_an_error_with_c
 def test_nothing_is_said_unless_a_gpu_is_passed_over(monkeypatch, backend, torch_probe, cupy_state, expected):
     pretend_probes(monkeypatch, torch_probe, cupy_state)
     assert hardware.choose_torch_device(backend) == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("avx2", []),
+        ("avx512_vnni", ["int8"]),
+        ("avx512_vnni avx512_bf16", ["int8", "bfloat16"]),
+        ("avx512_vnni avx512_bf16 amx_bf16", ["bfloat16"]),
+    ],
+)
+def test_only_precisions_that_the_processor_has_are_tried(monkeypatch, flags, expected):
+    monkeypatch.setattr(hardware, "_processor_flags", flags.split)
+    assert hardware.fast_precisions("cpu") == expected

@@ -3,6 +3,7 @@
 ```
 embedder.py     Embedder, the public class
 settings.py     what two embedders must share for their vectors to be comparable
+pipeline.py     the steps from texts to vectors, and the choice of precision
 batching.py     which texts go through the model together
 model/          the model: its files, its tokenizer and its network
 sources.py      read_texts: the ids and texts of any input

@@ -21,11 +21,11 @@ from speedproof.fde.checks import open_source
 from speedproof.fde.io.collection import Collection
 from speedproof.fde.io.names import note_if_named_for_other_side
 from speedproof.fde.text import beir
-from speedproof.fde.text.embedder import require_length
 from speedproof.fde.text.model.files import ModelFiles
 from speedproof.fde.text.model.hardware import choose_torch_device
 from speedproof.fde.text.model.layouts import read_model
 from speedproof.fde.text.model.tokenizer import Cuts, Tokenizer
+from speedproof.fde.text.pipeline import require_length
 from speedproof.fde.types import Batch, Budget, offsets_from_lengths
 
 _TEXTS_AT_ONCE = 16

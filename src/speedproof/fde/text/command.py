@@ -25,9 +25,9 @@ from speedproof.errors import DiskFullError, InputError
 from speedproof.fde.io.collection import MAX_ITEMS
 from speedproof.fde.io.names import classify
 from speedproof.fde.text import sources
-from speedproof.fde.text.embedder import Embedder
 from speedproof.fde.text.model.hardware import PRECISIONS
 from speedproof.fde.text.model.tokenizer import Cuts
+from speedproof.fde.text.pipeline import Pipeline
 from speedproof.fde.text.settings import DEFAULT_MODEL, EmbedderSettings
 from speedproof.fde.text.stored import VECTOR_TYPE, Record, read_record, write_embeddings
 from speedproof.files.atomic import refuse_overwriting_inputs
@@ -97,7 +97,7 @@ class _Job:
     """A request whose input has been checked."""
 
     request: EmbedRequest
-    embedder: Embedder
+    pipeline: Pipeline
     ids: list[str]
     texts_checksum: str
     model_checksum: str
@@ -120,21 +120,15 @@ def embed_file(request: EmbedRequest) -> Outcome:
     refuse_overwriting_inputs([request.target], sources.source_files(request.source, request.side))
 
     ids, texts_checksum = _check_source(request)
-    embedder = Embedder(
-        request.model,
-        document_length=request.document_length,
-        query_length=request.query_length,
-        precision=precision,
-        backend=request.backend,
-    )
-    job = _Job(request, embedder, ids, texts_checksum, embedder._spec.files.checksum())
+    pipeline = Pipeline(request.model, request.document_length, request.query_length, precision, request.backend)
+    job = _Job(request, pipeline, ids, texts_checksum, pipeline.spec.files.checksum())
     if record := _up_to_date_record(job, precision):
         return _outcome(record, was_up_to_date=True)
 
     # The checksums stand for the input files, so that a file that was only copied or touched costs no work.
     key = {
         "side": request.side,
-        "settings": embedder.settings.to_json(),
+        "settings": pipeline.settings.to_json(),
         "precision": precision,
         "texts": job.texts_checksum,
         "model": job.model_checksum,
@@ -181,10 +175,10 @@ def _up_to_date_record(job: _Job, precision: str) -> Record | None:
         record = None
 
     if record is None:
-        cause = "it is damaged, or was not written by this command"
+        cause = "it is damaged, or another program or a later release wrote it"
     elif (record.side, record.texts_checksum) != (job.request.side, job.texts_checksum):
         cause = "it holds other texts"
-    elif (record.settings, record.model_checksum) != (job.embedder.settings, job.model_checksum):
+    elif (record.settings, record.model_checksum) != (job.pipeline.settings, job.model_checksum):
         cause = "it was made with another model or length"
     elif precision != "auto" and record.precisions != (precision,):
         cause = f"it was made in {' and '.join(record.precisions)}"
@@ -196,16 +190,16 @@ def _up_to_date_record(job: _Job, precision: str) -> Record | None:
 
 def _embed_remaining(job: _Job, saved: SavedWork) -> Record:
     """Embed the texts that earlier runs have not finished, and write the target."""
-    embedder, side = job.embedder, job.request.side
+    pipeline, side = job.pipeline, job.request.side
     lengths = _count_tokens(job)
     token_count = int(lengths.sum())
-    _check_room(job.request.target, token_count * embedder.dimension * VECTOR_TYPE.itemsize, saved.size)
+    _check_room(job.request.target, token_count * pipeline.spec.dimension * VECTOR_TYPE.itemsize, saved.size)
 
     # Work is saved at the ends of windows, so a job that resumes forms the same batches and gets the same bits.
-    remaining = embedder._tokenize(itertools.islice(job.texts(), saved.done, None), side)
+    remaining = pipeline.tokenize(itertools.islice(job.texts(), saved.done, None), side)
     with progress(f"Embedding {side}", len(job.ids) - saved.done) as advance:
-        for window in embedder._embed_windows(remaining, side):
-            precisions = sorted({*saved.state.get("precisions", ()), embedder.precision_for(side)})
+        for window in pipeline.embed_windows(remaining, side):
+            precisions = sorted({*saved.state.get("precisions", ()), pipeline.network(side).precision})
             vectors = np.concatenate(window, dtype=VECTOR_TYPE)
             saved.add(len(window), vectors.tobytes(), precisions=precisions)
             advance(len(window))
@@ -214,8 +208,8 @@ def _embed_remaining(job: _Job, saved: SavedWork) -> Record:
         side=side,
         count=len(job.ids),
         token_count=token_count,
-        dimension=embedder.dimension,
-        settings=embedder.settings,
+        dimension=pipeline.spec.dimension,
+        settings=pipeline.settings,
         precisions=tuple(saved.state["precisions"]),
         texts_checksum=job.texts_checksum,
         model_checksum=job.model_checksum,
@@ -230,12 +224,12 @@ def _count_tokens(job: _Job) -> np.ndarray:
     lengths = array.array("q")
     cuts = Cuts()
     with progress("Counting tokens", len(job.ids)) as advance:
-        for tokens in job.embedder._tokenize(job.texts(), side):
+        for tokens in job.pipeline.tokenize(job.texts(), side):
             lengths.append(int(tokens.is_kept.sum()))
             cuts.add(tokens)
             advance(1)
     if cuts.cut_texts:
-        log.warning("%s: %s", job.request.source, job.embedder._describe_cuts(cuts, side, "--length"))
+        log.warning("%s: %s", job.request.source, job.pipeline.describe_cuts(cuts, side, "--length"))
     return np.array(lengths)
 
 

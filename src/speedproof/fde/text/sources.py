@@ -81,7 +81,8 @@ def note_what_is_left_out(path: Path, side: str, split: str | None, ids: list[st
         others = [file for file in visible_files(path) if _suffix(file) not in _DOCUMENT_SUFFIXES]
         if others:
             example = printable(others[0].relative_to(path))
-            log.warning("%s: only .txt and .md are read, which leaves out %d, such as %s", path, len(others), example)
+            count = f"{len(others):,} of the files"
+            log.warning("%s: only .txt and .md are read, which leaves out %s, such as %s", path, count, example)
 
 
 def _read_any(path: Path, side: str) -> Iterator[tuple[str, str]]:

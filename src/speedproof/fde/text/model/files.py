@@ -70,7 +70,7 @@ class ModelFiles:
         except FileNotFoundError:
             return None
         except ConnectionError:
-            log.warning("%s: the hub did not say whether this model has a %s; going on without one", self.name, file)
+            log.warning("%s: the hub did not answer for %s; going on without that file", self.name, file)
             return None
 
     def read_object(self, file: str) -> dict[str, Json]:
