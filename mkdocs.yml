@@ -48,6 +48,7 @@ nav:
   - install.md
   - Workloads:
       - fde.md
+      - embedding.md
       - evaluation.md
       - particles.md
       - painn.md

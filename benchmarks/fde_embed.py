@@ -11,6 +11,7 @@ import argparse
 import functools
 import itertools
 import logging
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -71,7 +72,9 @@ def compare_speed(results: Results, folder: Path) -> None:
         cells = {"A document": duration(own_seconds / DOCUMENTS), "Ratio": f"{ratio:.1f}×"}
         results.add_row({"Embedded by": name, **cells, "Mean cosine with float32": f"{cosine:.5f}"})
         if name in floors:
-            results.require(ratio >= floors[name] and cosine > 0.999, f"{name} at {floors[name]}× and a cosine of 0.999")
+            results.require(
+                ratio >= floors[name] and cosine > 0.999, f"{name} at {floors[name]}× and a cosine of 0.999"
+            )
 
 
 def ndcg_at_10(scores: np.ndarray, relevant_pairs: np.ndarray) -> float:
@@ -119,6 +122,8 @@ def compare_quality(results: Results, folder: Path) -> None:
 
 
 def main() -> None:
+    # transformers looks for an optional package of this name, and would find this folder's kernels.py instead.
+    sys.modules["kernels"] = None
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scifact", type=Path)
     parser.add_argument("--quality", action="store_true")

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from speedproof import InputError, fde, grids, painn, particles, prove, spectra
 from speedproof.fde.io.embeddings.reader import EmbeddingsFile
+from speedproof.fde.text.sources import read_texts
 from speedproof.grids.io import task_files
 from speedproof.harness.contract import plots
 from speedproof.harness.engine.timing.stopwatch import Stopwatch
@@ -181,6 +182,8 @@ CASES = {
     "FDE: Tokens in a document": [call(encoded, ones(2**24 + 1, 128), dimension=128), call(opened, 1, 2**24 + 1, 1)],
     "FDE: A document in a file": [call(opened, 1, 2**19 + 1, 128)],
     "FDE: Items in a file": [call(opened, 2**27 + 1, 4, 4)],
+    "FDE: Characters in a text": [lambda: list(read_texts(bomb("a.txt.gz", b"a", 2**22)))],
+    "FDE: Characters in a text's id": [lambda: list(read_texts(written("a.tsv", "a" * 1025 + "\ttext")))],
     "FDE: A value": [call(encoded, np.full((1, 2), 1.01e30))],
     "FDE: A value in `maxsim` or an index": [call(fde.maxsim, [[[1.0]]], [[[1.01e12]]]), call(indexed, [[1.01e12]])],
     "FDE: Dimensions in an index": [call(indexed, ones(1, 2049))],

@@ -12,6 +12,7 @@ CPU_BUILD = Probe("absent", "torch 2.13.0, built without CUDA, sees no GPU")
 
 
 def pretend_probes(monkeypatch, torch_probe, cupy_state):
+    monkeypatch.setattr("torch.backends.cuda.is_built", lambda: True)
     monkeypatch.setattr(hardware.probe, "run_probe", lambda library: torch_probe)
     monkeypatch.setattr(hardware.probe, "probe", lambda: Probe(cupy_state))
     monkeypatch.setattr(hardware, "get_device", lambda backend: None)
@@ -43,6 +44,13 @@ def test_a_card_that_torch_cannot_use_is_a_warning_with_auto_and_an_error_with_c
 def test_nothing_is_said_unless_a_gpu_is_passed_over(monkeypatch, backend, torch_probe, cupy_state, expected):
     pretend_probes(monkeypatch, torch_probe, cupy_state)
     assert hardware.choose_torch_device(backend) == expected
+
+
+def test_a_build_of_torch_without_cuda_needs_no_probe(monkeypatch):
+    pretend_probes(monkeypatch, Probe("usable"), "usable")
+    monkeypatch.setattr("torch.backends.cuda.is_built", lambda: False)
+    with pytest.warns(FallbackWarning, match="built without CUDA"):
+        assert hardware.choose_torch_device("auto") == "cpu"
 
 
 @pytest.mark.parametrize(

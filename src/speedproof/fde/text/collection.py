@@ -86,11 +86,12 @@ def embed_texts(
 class PlainModel:
     """A model that embeds a group of texts as one padded batch. A `length` of None is the default of that side."""
 
-    def __init__(self, model: str, torch_device: str) -> None:
+    def __init__(self, model: str, backend: str) -> None:
         self._spec = read_model(ModelFiles(model), as_colbertv2=True)
-        self._tokenizer = Tokenizer(self._spec)
+        self._tokenizer = Tokenizer(self._spec)  # This comes first, since it names any package that is missing.
         from speedproof.fde.text.model.network import Network
 
+        torch_device = choose_torch_device(backend)
         self._network = Network(self._spec, torch_device)
         self.dimension = self._spec.dimension
         self.is_on_gpu = torch_device == "cuda"
@@ -124,4 +125,4 @@ class PlainModel:
 @functools.lru_cache(maxsize=1)
 def _load(model: str, backend: str) -> PlainModel:
     """Return the model, which is kept so that a dataset's documents and queries share it."""
-    return PlainModel(model, choose_torch_device(backend))
+    return PlainModel(model, backend)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from speedproof.errors import InputError
 from speedproof.files.text import numbered_lines
 
-# Headings are compared by their letters alone, so "_id" is "id" and "Query ID" is "queryid".
+# Headings are compared by their letters and digits alone, so "_id" is "id" and "Query ID" is "queryid".
 _ID_HEADINGS = ("id", "pid", "qid", "docid", "docno", "queryid", "corpusid", "documentid", "passageid")
 _TEXT_HEADINGS = ("text", "passage", "query", "document", "contents", "content", "body", "question")
 # A spreadsheet quotes a cell that has a quotation mark, and doubles the mark. In other tables, a mark is just text.
@@ -60,6 +60,8 @@ def read_table(path: Path) -> Iterator[tuple[str, str]]:
             continue
 
         item_id, text = _parse_row(cells, columns, where)
+        if header is None:
+            _refuse_unlikely_id(item_id, where, is_first=not line_by_id)
         first_line = line_by_id.setdefault(item_id, number)
         if first_line != number:
             raise InputError(f"{where}: the id {item_id!r} is on line {first_line} too.")
@@ -73,12 +75,26 @@ def _unquote(cell: str) -> str:
     return cell
 
 
+def _heading(cell: str) -> str:
+    return "".join(filter(str.isalnum, cell[:30].lower()))
+
+
+def _refuse_unlikely_id(item_id: str, where: str, *, is_first: bool) -> None:
+    """Refuse the first cell of a table without a known header, if it is more likely a heading, a title or a text."""
+    if is_first and _heading(item_id) in _ID_HEADINGS:
+        raise InputError(f"{where}: looks like a header, but has no column called text; rename that column.")
+    if " " in item_id:
+        raise InputError(
+            f"{where}: the first column should be an id, but is {item_id[:40]!r}. If the columns stand in another "
+            "order, or ids have spaces, name the columns id and text in a first line."
+        )
+
+
 def _parse_header(cells: list[str]) -> _Columns | None:
-    headings = ["".join(filter(str.isalpha, cell[:30].lower())) for cell in cells]
+    headings = [_heading(cell) for cell in cells]
     id_columns = [headings.index(word) for word in _ID_HEADINGS if word in headings]
     text_columns = [headings.index(word) for word in _TEXT_HEADINGS if word in headings]
-    # "doc_id" is a heading, but "id7" is an id.
-    if not id_columns or not text_columns or any(map(str.isdigit, cells[id_columns[0]])):
+    if not id_columns or not text_columns:
         return None
     title_column = None
     if "title" in headings:

@@ -21,7 +21,7 @@ def choose_torch_device(backend: str) -> str:
         return "cpu"
     if backend == "cuda":
         get_device("cuda")  # Without any GPU, this error says more than one about torch would.
-    torch_probe = probe.run_probe("torch")
+    torch_probe = _probe_torch()
     if torch_probe.state == "usable":
         return "cuda"
 
@@ -31,6 +31,15 @@ def choose_torch_device(backend: str) -> str:
     if torch_probe.state == "broken" or probe.probe().state == "usable":
         warnings.warn(f"embedding text on the CPU, because {cause}. {_TORCH_CURE}", FallbackWarning, stacklevel=2)
     return "cpu"
+
+
+def _probe_torch() -> probe.Probe:
+    import torch
+
+    # A probe imports torch again in a new process, which takes seconds. A build without CUDA needs none.
+    if not torch.backends.cuda.is_built():
+        return probe.Probe("absent", f"torch {torch.__version__} is built without CUDA")
+    return probe.run_probe("torch")
 
 
 def fast_precisions(torch_device: str) -> list[str]:
