@@ -72,9 +72,8 @@ def compare_speed(results: Results, folder: Path) -> None:
         cells = {"A document": duration(own_seconds / DOCUMENTS), "Ratio": f"{ratio:.1f}×"}
         results.add_row({"Embedded by": name, **cells, "Mean cosine with float32": f"{cosine:.5f}"})
         if name in floors:
-            results.require(
-                ratio >= floors[name] and cosine > 0.999, f"{name} at {floors[name]}× and a cosine of 0.999"
-            )
+            results.require(ratio >= floors[name], f"{name} at {floors[name]}×")
+        results.require(cosine > 0.999, f"{name} at a cosine of 0.999")
 
 
 def ndcg_at_10(scores: np.ndarray, relevant_pairs: np.ndarray) -> float:
