@@ -179,6 +179,7 @@ def test_a_device_array_of_the_wrong_type_or_shape_is_refused(tokens, message):
         fde.generate_document_fde_batch([foreign(DOCS[0]), foreign(tokens)], CONFIG, backend="emulated")
 
 
+@pytest.mark.filterwarnings("ignore:document 0 starts or ends with a row of zeros")
 @pytest.mark.parametrize(("shift", "center", "collapses"), [(0, None, False), (2, None, True), (2, [2] * 16, False)])
 def test_the_device_sees_the_bucket_collapse_that_the_host_sees(shift, center, collapses):
     tokens = FLAT + np.float32(shift)
