@@ -12,15 +12,17 @@ from speedproof.fde.jobs import inputs
 from speedproof.fde.jobs.base import Job
 from speedproof.fde.jobs.encode import EncodeJob
 from speedproof.fde.jobs.maxsim import MaxSimJob
+from speedproof.fde.jobs.search import SCORE_TOLERANCE, SearchJob
 from speedproof.harness.contract import Data, LargeCase, Lines, Tolerance, Work, Workload
 
-_JOBS: dict[str, Job] = {"encode": EncodeJob(), "maxsim": MaxSimJob()}
+_JOBS: dict[str, Job] = {"encode": EncodeJob(), "maxsim": MaxSimJob(), "search": SearchJob()}
 _DEFAULT_JOB = "encode"
 
 # The sizes that the repository lawliet0424/muvera_optimized benchmarks, and lengths like those of real passages.
 _BENCHMARK = {"tokens": 128, "num_repetitions": 10, "num_simhash_projections": 4}
 _RAGGED = {"documents": 1000, "queries": 64, "min_tokens": 40, "tokens": 180}
 _MAXSIM = {**_RAGGED, "job": "maxsim"}
+_SEARCH = {**_RAGGED, "job": "search", "documents": 400, "queries": 32}
 _AMS = {"projection_type": "ams_sketch", "projection_dimension": 16}
 # Short passages, encoded in 2,560 dimensions. 100,000 of them are 3.3 GB of tokens, and 1 GB of rows.
 _PASSAGES = {
@@ -47,6 +49,8 @@ class Fde(Workload):
             "fill_empty_partitions": True,
         },
         "maxsim_tiny": {"job": "maxsim", "documents": 16, "queries": 4, "min_tokens": 1, "tokens": 64},
+        # An index is compressed from 32,768 tokens on.
+        "search_tiny": {**_SEARCH, "documents": 320, "queries": 4, "dimension": 24},
         "identity": {"documents": 3000, **_BENCHMARK},
         "ams": {**_RAGGED, "num_repetitions": 20, "num_simhash_projections": 5, **_AMS},
         "final": {
@@ -57,21 +61,36 @@ class Fde(Workload):
         },
         "maxsim_rerank": {**_MAXSIM, "queries": 1},
         "maxsim_batch": {**_MAXSIM, "queries": 16},
+        "search": _SEARCH,
+        "search_fde": {**_SEARCH, "first_stage": "fde"},
         "large": {"documents": 30_000, **_BENCHMARK},
         "passages_2e4": LargeCase({"documents": 20_000, **_PASSAGES}, sample=512, memory_gb=3),
         "passages_1e5": LargeCase({"documents": 100_000, **_PASSAGES}, sample=512, memory_gb=16),
         "maxsim_2e4": LargeCase({**_MAXSIM, "documents": 20_000, "queries": 32}, sample=256, memory_gb=3),
+        "search_1e4": LargeCase({**_SEARCH, "documents": 10_000, "queries": 256}, sample=16, memory_gb=2),
     }
     scales = {
-        "kernels": ["tiny", "maxsim_tiny"],
-        "default": ["tiny", "identity", "ams", "final", "maxsim_batch"],
-        "check": ["tiny", "identity", "ams", "maxsim_batch", "passages_2e4", "passages_1e5", "maxsim_2e4"],
+        "kernels": ["tiny", "maxsim_tiny", "search_tiny"],
+        "default": ["tiny", "identity", "ams", "final", "maxsim_batch", "search"],
+        "check": [
+            "tiny",
+            "identity",
+            "ams",
+            "maxsim_batch",
+            "search",
+            "passages_2e4",
+            "passages_1e5",
+            "maxsim_2e4",
+            "search_1e4",
+        ],
     }
     tolerances = {
         "documents": Tolerance(atol=1e-5),
         "queries": Tolerance(atol=1e-5),
         "scores": Tolerance(atol=1e-5, of_peak=1e-5),
+        "hit_scores": Tolerance(of_peak=SCORE_TOLERANCE),
     }
+    not_compared = ("hit_rows",)
     stage_kinds = {
         "Hash": "matmul",
         "Sum and project": "scatter",
@@ -80,6 +99,10 @@ class Fde(Workload):
         "Token products": "matmul",
         "Maximum and sum": "reduction",
         "Products, maximum and sum": "fused",
+        "Round the queries": "host",
+        "Score centroids": "matmul",
+        "First stage": "scatter",
+        "Rerank": "scatter",
     }
 
     def check_case(self, case: Data) -> None:

@@ -1,8 +1,8 @@
 """The tokens of a case: the keys that name or size them, and the arrays in which the workflow stores them.
 
-Every job stores `document_vectors` with `document_lengths`. With queries it also stores `query_vectors` and
-`query_lengths`, and with judgements `relevant_pairs` and `relevant_gains`. If documents have the ids of judged queries,
-`identical_documents` says which; see `Relevance`.
+Documents are stored as `document_vectors` with `document_lengths`, queries as `query_vectors` with `query_lengths`, and
+judgements as `relevant_pairs` with `relevant_gains`. If documents have the ids of judged queries, `identical_documents`
+says which; see `Relevance`.
 """
 
 from collections.abc import Iterator, Mapping

@@ -136,7 +136,8 @@ def _append_encodings(change: Change, block: Block) -> None:
     for start, stop in Budget(_ENCODING_BYTES, row_bytes=4 * problem.width).cut(offsets, token_bytes=0):
         part_offsets = offsets[start : stop + 1] - offsets[start]
         part = tokens[offsets[start] : offsets[stop]]
-        rows = encode_documents(part, config, is_query=False, backend="auto", offsets=part_offsets)
+        # As for the queries: another back end's last bits could change a rounding, and so give another index.
+        rows = encode_documents(part, config, is_query=False, backend="cpu", offsets=part_offsets)
         encodings, scales = compress_encodings(rows)
         change.append(stored.ENCODINGS, encodings)
         change.append(stored.ENCODING_SCALES, scales)

@@ -9,6 +9,7 @@ from speedproof.device.base import Device
 from speedproof.fde.api import encode_documents
 from speedproof.fde.search.compression.encodings import round_query_encodings
 from speedproof.fde.search.exact.api import maxsim_of_batches
+from speedproof.fde.search.index.settings import Settings
 from speedproof.fde.search.index.snapshot import Snapshot
 from speedproof.fde.search.ranking.types import Ranked, best_first, prepare_queries
 from speedproof.fde.types import Batch
@@ -36,7 +37,8 @@ def search_snapshot(
         elif snapshot.ranker is None:
             yield _search_exactly(snapshot, group, rows, k, backend)
         else:
-            prepared = prepare_queries(group, snapshot.ranker.corpus, _encode_queries(snapshot, group))
+            encodings = encode_queries(snapshot.files.manifest.settings, len(snapshot.ranker.corpus.basis.axes), group)
+            prepared = prepare_queries(group, snapshot.ranker.corpus, encodings)
             yield snapshot.ranker.rank(prepared, rows, candidates, k, backend)
 
 
@@ -49,11 +51,10 @@ def _search_exactly(
     return Ranked(rows[best], np.take_along_axis(scores, best, axis=1))
 
 
-def _encode_queries(snapshot: Snapshot, queries: list[np.ndarray]) -> np.ndarray | None:
+def encode_queries(settings: Settings, dimension: int, queries: list[np.ndarray]) -> np.ndarray | None:
     """Return the queries' rounded FDEs, if the first stage uses FDEs."""
-    manifest = snapshot.files.manifest
-    if manifest.settings.first_stage != "fde":
+    if settings.first_stage != "fde":
         return None
-    config = replace(manifest.settings.encoding_config(manifest.dimension or 0), fill_empty_partitions=False)
+    config = replace(settings.encoding_config(dimension), fill_empty_partitions=False)
     # Always on one back end, since another's last bits could change a rounding, and with it the candidates.
     return round_query_encodings(encode_documents(queries, config, is_query=True, backend="cpu"))
