@@ -36,3 +36,11 @@ def one_line(error: BaseException, limit: int = 600) -> str:
 def printable(text: object) -> str:
     """Return `text` on one line, with a space for each character that would steer a terminal or break XML."""
     return _UNPRINTABLE.sub(" ", str(text))
+
+
+def format_size(size_bytes: int) -> str:
+    """Return a size such as "12.5 MB"."""
+    for unit, unit_bytes in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if size_bytes >= unit_bytes:
+            return f"{size_bytes / unit_bytes:,.1f} {unit}"
+    return f"{size_bytes} bytes"

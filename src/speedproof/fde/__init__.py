@@ -44,6 +44,9 @@ from speedproof.fde.evaluation.runs import read_run, write_run
 from speedproof.fde.io.index import open_index
 from speedproof.fde.search.exact.api import maxsim
 from speedproof.fde.search.index.api import Hits, SearchIndex
+from speedproof.fde.search.tuning.api import tune
+from speedproof.fde.search.tuning.result import Tuning
+from speedproof.fde.search.tuning.types import Trial
 from speedproof.fde.text.embedder import Embedder
 from speedproof.fde.text.settings import EmbedderSettings
 
@@ -56,6 +59,8 @@ __all__ = [
     "Hits",
     "ProjectionType",
     "SearchIndex",
+    "Trial",
+    "Tuning",
     "evaluate",
     "generate_document_fde",
     "generate_document_fde_batch",
@@ -67,5 +72,6 @@ __all__ = [
     "open_index",
     "read_run",
     "token_mean",
+    "tune",
     "write_run",
 ]

@@ -2,9 +2,13 @@
 
 import typer
 
-from speedproof.cli.fde import embed, encode, evaluate
+from speedproof.cli.fde import embed, encode, evaluate, index, search
 
 app = typer.Typer(help="MUVERA fixed-dimensional encodings.", no_args_is_help=True, rich_markup_mode=None)
 app.command()(encode.encode)
 app.command()(embed.embed)
+app.command()(index.index)
+app.command()(index.delete)
+app.command()(index.compact)
+app.command()(search.search)
 app.command()(evaluate.evaluate)

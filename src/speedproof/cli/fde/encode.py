@@ -1,6 +1,5 @@
 """The flags and the help of `speedproof fde encode`. The work is done by `fde/command.py`."""
 
-import re
 import time
 from pathlib import Path
 from typing import Annotated
@@ -8,25 +7,9 @@ from typing import Annotated
 import typer
 
 from speedproof.cli import flags
+from speedproof.cli.fde.flags import Ids, Lengths, Mask, Offsets, Vectors, layout_choices, parse_size
 from speedproof.cli.flags import option
 from speedproof.cli.stopping import stoppable
-from speedproof.errors import InputError
-
-_SIZE = re.compile(r"\s*(?P<number>\d+\.?\d*(?:e\d\d?)?)\s*(?:(?P<prefix>[kmgt])(?P<binary>i?))?b?\s*")
-_POWERS = {None: 0, "k": 1, "m": 2, "g": 3, "t": 4}
-
-
-def _parse_size(text: str) -> int:
-    """Return the bytes in a size such as "500MB" or "2GiB"."""
-    match = _SIZE.fullmatch(text.lower())
-    if match is None:
-        raise InputError(f"--max-bytes-in-memory is {text!r}; give a size such as 500MB or 2GiB.")
-    base = 1024 if match["binary"] else 1000
-    return int(float(match["number"]) * base ** _POWERS[match["prefix"]])
-
-
-def _list_option(contents: str) -> object:
-    return option(f"{contents}: an array in IN, or a .npy, .json or text file.", metavar="NAME|FILE")
 
 
 @stoppable()
@@ -48,13 +31,11 @@ def encode(
     fill_rule: Annotated[str | None, option("compatible (the default) or nearest.")] = None,
     final_projection_dimension: Annotated[int | None, option("Project each row to this width.")] = None,
     center: Annotated[bool, option("Subtract the mean token first. Reads IN twice.", "--center")] = False,
-    vectors: Annotated[str | None, option("The array of tokens in IN, or a pattern for many.", metavar="NAME")] = None,
-    offsets: Annotated[str | None, _list_option("Where each item starts, and the last ends")] = None,
-    lengths: Annotated[str | None, _list_option("The number of tokens in each item")] = None,
-    mask: Annotated[
-        str | None, option("1 for a token, 0 for padding: an array in IN, or a .npy file.", metavar="NAME|FILE")
-    ] = None,
-    ids: Annotated[str | None, _list_option("The id of each item")] = None,
+    vectors: Vectors = None,
+    offsets: Offsets = None,
+    lengths: Lengths = None,
+    mask: Mask = None,
+    ids: Ids = None,
     model: Annotated[str | None, option("For text: a hub name or a folder. Default: colbert-ir/colbertv2.0.")] = None,
     length: Annotated[int | None, option("For text: the most tokens of one. Default: 180, or 32 for queries.")] = None,
     max_bytes_in_memory: Annotated[str, typer.Option(help="The most data to hold at once.", metavar="SIZE")] = "2GiB",
@@ -82,17 +63,16 @@ def encode(
         "fill_rule": fill_rule,
         "center": center or None,
     }
-    choices = {"vectors": vectors, "offsets": offsets, "lengths": lengths, "mask": mask, "ids": ids}
     request = EncodeRequest(
         source=source,
         target=target,
         options={name: value for name, value in options.items() if value is not None},
         are_queries=queries,
         index=index,
-        choices={role: choice for role, choice in choices.items() if choice is not None},
+        choices=layout_choices(vectors, offsets, lengths, mask, ids),
         model=model,
         length=length,
-        memory_bytes=_parse_size(max_bytes_in_memory),
+        memory_bytes=parse_size("--max-bytes-in-memory", max_bytes_in_memory),
         backend=backend,
     )
 

@@ -1,0 +1,31 @@
+"""What `speedproof fde delete` does."""
+
+import logging
+from pathlib import Path
+
+from speedproof.errors import InputError
+from speedproof.fde.search.commands.inputs import read_id_file
+from speedproof.fde.search.index.api import SearchIndex
+
+log = logging.getLogger("speedproof.fde")
+
+
+def delete_ids(index: SearchIndex, typed_ids: list[str], id_file: Path | None, *, missing_ok: bool) -> int:
+    """Delete the documents that are named on the command line or in a file, and return how many they were."""
+    ids = list(typed_ids)
+    if id_file is not None:
+        ids += read_id_file(id_file)
+    if not ids:
+        raise InputError("name the documents to delete, or give a file of their ids with --ids.")
+
+    present = set(map(str, index.ids))
+    if missing := [document_id for document_id in ids if document_id not in present]:
+        lack = f"{index.folder}: lacks {len(missing):,} of the {len(ids):,} ids, such as {missing[0]!r:.100}"
+        if missing[0] not in typed_ids:
+            lack += f" from {id_file}"
+        if not missing_ok:
+            raise InputError(
+                f"{lack}, so nothing was deleted. Give --missing-ok to skip such ids, or --ids FILE to read a list."
+            )
+        log.warning("%s", lack)
+    return index.delete([document_id for document_id in ids if document_id in present], missing_ok=missing_ok)
