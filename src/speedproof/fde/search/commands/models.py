@@ -28,7 +28,7 @@ class Model:
 
 def model_of_embedder(embedder: Embedder) -> Model:
     """Return the model that an embedder uses."""
-    return Model(embedder.settings, embedder._spec.files.checksum())
+    return Model(embedder.settings, embedder._pipeline.spec.files.checksum())
 
 
 def model_of_file(path: Path) -> Model | None:

@@ -15,6 +15,7 @@ from speedproof.core.messages import printable
 from speedproof.device.dispatch import resolve_backend
 from speedproof.errors import InputError
 from speedproof.fde.evaluation.runs import write_run
+from speedproof.fde.io.collection import Collection
 from speedproof.fde.search.commands import inputs, texts
 from speedproof.fde.search.commands.models import model_of_index
 from speedproof.fde.search.index.api import SearchIndex
@@ -40,9 +41,22 @@ class SearchRequest:
     subset: Path | None = None
 
 
+@dataclass(frozen=True)
+class _Job:
+    """A request that has been checked as far as is possible without reading the queries' tokens."""
+
+    request: SearchRequest
+    index: SearchIndex
+    k: int
+    subset: list[str] | None
+    queries: Collection
+    query_ids: list[str]
+    query_texts: dict[str, str]
+    """By id. It is empty if the queries are embeddings."""
+
+
 class _Answer(NamedTuple):
     query_id: str
-    query_text: str | None
     hit_ids: list[str]
     scores: np.ndarray
 
@@ -50,20 +64,12 @@ class _Answer(NamedTuple):
 def search_to_run(request: SearchRequest, run: Path) -> int:
     """Write the hits as a TREC run, and return the number of queries."""
     _check_run_path(request, run)
-    query_count = 0
-
-    def counted(answers: Iterator[_Answer]) -> Iterator[_Answer]:
-        nonlocal query_count
-        for answer in answers:
-            query_count += 1
-            yield answer
-
     with ExitStack() as stack:
-        answers = counted(_answer(request, RUN_DEPTH, stack, makes_up_for_own_id=True))
-        # `write_run` reads its three arguments in step, so only one answer at a time is held for them.
-        first, second, third = itertools.tee(answers, 3)
-        write_run(run, (one.query_id for one in first), (one.hit_ids for one in second), (one.scores for one in third))
-    return query_count
+        job = _prepare(request, RUN_DEPTH, stack)
+        # `write_run` reads its arguments in step, so only one answer at a time is held for the two.
+        for_ids, for_scores = itertools.tee(_answer(job, makes_up_for_own_id=True))
+        write_run(run, job.query_ids, (answer.hit_ids for answer in for_ids), (answer.scores for answer in for_scores))
+    return len(job.query_ids)
 
 
 def search_to_ranking(request: SearchRequest, text_sources: list[Path]) -> str:
@@ -72,10 +78,11 @@ def search_to_ranking(request: SearchRequest, text_sources: list[Path]) -> str:
         if inputs.holds_embeddings(source):
             raise InputError(f"{source}: holds embeddings; --texts takes the text that they were made from.")
     with ExitStack() as stack:
-        answers = list(_answer(request, RANKING_DEPTH, stack, makes_up_for_own_id=False))
+        job = _prepare(request, RANKING_DEPTH, stack)
+        answers = list(_answer(job, makes_up_for_own_id=False))
     hit_ids = {hit_id for answer in answers for hit_id in answer.hit_ids}
     previews = texts.find_previews(request.folder, text_sources, hit_ids)
-    return "\n\n".join(_format_answer(answer, previews) for answer in answers)
+    return "\n\n".join(_format_answer(answer, job.query_texts, previews) for answer in answers)
 
 
 def _check_run_path(request: SearchRequest, run: Path) -> None:
@@ -88,10 +95,8 @@ def _check_run_path(request: SearchRequest, run: Path) -> None:
     refuse_overwriting_inputs([run], input_files)
 
 
-def _answer(request: SearchRequest, default_k: int, stack: ExitStack, makes_up_for_own_id: bool) -> Iterator[_Answer]:
-    """Yield each query's hits, searching for a bounded number of queries at a time."""
-    backend = request.queries.backend
-    resolve_backend(backend)
+def _prepare(request: SearchRequest, default_k: int, stack: ExitStack) -> _Job:
+    resolve_backend(request.queries.backend)
     k = default_k
     if request.k is not None:
         k = require_int("-k", request.k, 1)
@@ -107,20 +112,28 @@ def _answer(request: SearchRequest, default_k: int, stack: ExitStack, makes_up_f
     queries = inputs.open_queries(request.queries, query_texts, model_of_index(index), request.folder, stack)
     inputs.require_dimension_of(queries, index.dimension, request.folder)
     query_ids = queries.ids or [str(position) for position in range(queries.count)]
+    return _Job(request, index, k, subset, queries, query_ids, query_texts or {})
 
+
+def _answer(job: _Job, *, makes_up_for_own_id: bool) -> Iterator[_Answer]:
+    """Yield each query's hits, searching for a bounded number of queries at a time."""
     # BEIR's evaluation drops a hit that has the query's own id. Such a query gets one more, so that k are left.
-    depth = k
-    if makes_up_for_own_id and not document_ids.isdisjoint(query_ids):
-        depth = k + 1
-    tokens = inputs.read_tokens(queries)
-    for start in range(0, queries.count, _QUERIES_AT_ONCE):
-        group = list(itertools.islice(tokens, _QUERIES_AT_ONCE))
-        hits = index.search(group, depth, subset, candidates=request.candidates, backend=backend)
-        for query_id, ids, scores in zip(query_ids[start : start + len(group)], hits.ids, hits.scores, strict=True):
+    depth = job.k
+    if makes_up_for_own_id and not set(job.query_ids).isdisjoint(map(str, job.index.ids)):
+        depth += 1
+    request = job.request
+    tokens = inputs.read_tokens(job.queries)
+    for start in range(0, len(job.query_ids), _QUERIES_AT_ONCE):
+        query_ids = job.query_ids[start : start + _QUERIES_AT_ONCE]
+        group = list(itertools.islice(tokens, len(query_ids)))
+        hits = job.index.search(
+            group, depth, job.subset, candidates=request.candidates, backend=request.queries.backend
+        )
+        for query_id, ids, scores in zip(query_ids, hits.ids, hits.scores, strict=True):
             hit_ids = list(map(str, ids))
-            if query_id not in hit_ids[:k]:
-                hit_ids = hit_ids[:k]
-            yield _Answer(query_id, (query_texts or {}).get(query_id), hit_ids, scores[: len(hit_ids)])
+            if query_id not in hit_ids[: job.k]:
+                hit_ids = hit_ids[: job.k]
+            yield _Answer(query_id, hit_ids, scores[: len(hit_ids)])
 
 
 def _read_subset(path: Path | None, document_ids: set[str]) -> list[str] | None:
@@ -139,10 +152,10 @@ def _read_subset(path: Path | None, document_ids: set[str]) -> list[str] | None:
     return [document_id for document_id in ids if document_id in document_ids]
 
 
-def _format_answer(answer: _Answer, previews: dict[str, str]) -> str:
+def _format_answer(answer: _Answer, query_texts: dict[str, str], previews: dict[str, str]) -> str:
     heading = f"Query {printable(answer.query_id)}"
-    if answer.query_text:
-        heading += f": {texts.preview(answer.query_text)}"
+    if query_text := query_texts.get(answer.query_id):
+        heading += f": {texts.preview(query_text)}"
     lines = [heading]
     id_width = max(map(len, answer.hit_ids), default=0)
     for rank, (hit_id, score) in enumerate(zip(answer.hit_ids, answer.scores, strict=True), 1):

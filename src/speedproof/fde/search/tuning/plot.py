@@ -44,7 +44,7 @@ def plot_trials(trials: Sequence[Trial], chosen: Trial, goal: Goal, title: str, 
     _draw_trials(latency_axes, size_axes, trials)
     _draw_goal(latency_axes, size_axes, chosen, goal)
 
-    latency_axes.set_xlabel("Milliseconds a query (the candidates double from point to point)")
+    latency_axes.set_xlabel("Milliseconds a query, with 20, 40, 80... candidates")
     latency_axes.set_ylabel(f"Recall of exact MaxSim's top {goal.k}, ± standard error")
     size_axes.set_xlabel("Size of the index in MB")
     for axes in (latency_axes, size_axes):
@@ -77,7 +77,7 @@ def _draw_trials(latency_axes: "Axes", size_axes: "Axes", trials: Sequence[Trial
 
 def _draw_goal(latency_axes: "Axes", size_axes: "Axes", chosen: Trial, goal: Goal) -> None:
     for axes, x in ((latency_axes, chosen.milliseconds), (size_axes, chosen.size_bytes / 1e6)):
-        axes.plot(x, chosen.recall, "o", color=_GOAL_COLOUR, markersize=13, fillstyle="none", mew=2, label="chosen")
+        axes.plot(x, chosen.recall, "*", color=_GOAL_COLOUR, markersize=14, zorder=5, label="chosen")
         if goal.recall is not None:
             axes.axhline(goal.recall, color=_GOAL_COLOUR, linestyle="--", linewidth=1, label="wanted recall")
     if goal.max_bytes is not None:
