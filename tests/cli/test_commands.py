@@ -33,7 +33,8 @@ JOBS = {
     "spectra fit": ("data/spectra/state.yaml data/spectra/peaks.csv --n-samples 20 --top-k 1", ["Searching"]),
     "grids solve": ("data/grids/mirror.json --max-programs 100", ["Searching"]),
 }
-WITHOUT_BACKEND = {"fde evaluate"}  # It only compares two files.
+WITHOUT_BACKEND = {"fde evaluate", "fde delete", "fde compact"}  # They only compare or copy files.
+SEARCH_STEPS = {"fde embed", "fde index", "fde search"}  # Each has a back end, but its own kind of output.
 SYNONYMS = {"--out", "--output", "--output-dir", "--out-dir", "--dir", "--device", "--method", "--random-seed", "-o"}
 
 
@@ -64,8 +65,12 @@ def test_help_has_an_example_that_parses_and_explains_every_parameter(name):
 def test_the_same_things_have_the_same_flags(name):
     flags = flags_of(name)
     assert not flags.keys() & SYNONYMS
-    assert all(re.fullmatch(r"--[a-z]+(-[a-z]+)*", flag) for flag in flags)
-    assert (name in JOBS) == (" " in name and name not in WITHOUT_BACKEND) == ("--backend" in flags)
+    assert all(re.fullmatch(r"-k|--[a-z]+(-[a-z]+)*", flag) for flag in flags)
+    assert (
+        (name in JOBS or name in SEARCH_STEPS)
+        == (" " in name and name not in WITHOUT_BACKEND)
+        == ("--backend" in flags)
+    )
     if name in JOBS:
         assert set(re.findall(r"\w+", flags["--backend"].help)) >= set(BACKENDS)
         assert flags["--backend"].help == flags_of("fde encode")["--backend"].help
