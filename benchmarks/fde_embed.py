@@ -121,7 +121,7 @@ def compare_quality(results: Results, folder: Path) -> None:
 
 
 def main() -> None:
-    # transformers looks for an optional package of this name, and would find this folder's kernels.py instead.
+    # transformers imports a package of this name if there is one, and would find this folder's kernels.py instead.
     sys.modules["kernels"] = None
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scifact", type=Path)

@@ -77,6 +77,12 @@ def test_code_that_comes_with_a_model_is_not_run(colbert):
     assert not (colbert / "ran").exists()
 
 
+@pytest.mark.parametrize("key", ["attn_implementation", "_attn_implementation"])
+def test_a_model_cannot_choose_the_code_for_its_attention(colbert, key):
+    update_json(colbert / "config.json", **{key: "unknown"})
+    assert len(fde.Embedder(colbert, precision="float32", backend="cpu").embed_documents(["cat"])) == 1
+
+
 def test_a_mistyped_folder_is_not_looked_for_on_the_hub(tmp_path):
     assert_refused(tmp_path / "typo", "neither a folder nor a name on the hub")
 

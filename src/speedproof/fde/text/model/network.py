@@ -34,7 +34,10 @@ class Network:
                 spec.folder,
                 dtype=torch.float32,
                 use_safetensors=True,
+                # Each of the next three could otherwise have transformers download code and run it.
                 trust_remote_code=False,
+                use_kernels=False,
+                attn_implementation=None,
                 output_loading_info=True,
             )
             # transformers fills a missing weight with random numbers. Only the pooler, which is unused, may lack any.
