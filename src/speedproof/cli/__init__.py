@@ -1,5 +1,6 @@
 """The commands. They parse flags and print; the library does the work, and is imported only when one runs."""
 
+import io
 import logging
 import signal
 import sys
@@ -47,6 +48,8 @@ def _options(
 
 def _set_up_process() -> None:
     logging.basicConfig(format="note: %(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # A user's text may not fit the terminal's encoding.
     usual_format = warnings.formatwarning
 
     def format_warning(

@@ -104,6 +104,15 @@ def test_bad_input_is_refused_by_name(succeeds, refusal, save, docs, line, cause
     assert cause in refusal(line)
 
 
+def test_an_interrupted_command_leaves_no_empty_index(fde_command, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(changes, "_append_rows", interrupt)
+    assert fde_command("index docs.npz index").status == 130
+    assert not Path("index").exists()
+
+
 def test_a_damaged_index_is_not_built_over(succeeds, refusal):
     succeeds("index docs.npz index")
     Path("index/index.json").unlink()

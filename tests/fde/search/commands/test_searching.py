@@ -9,7 +9,7 @@ from speedproof import fde
 from speedproof.fde.search.commands import searching
 
 from fde.search.samples import exact_maxsim
-from support import script, shared_data
+from support import python, script, shared_data
 
 
 @pytest.fixture(autouse=True)
@@ -83,6 +83,12 @@ def test_bad_input_is_refused_by_name(refusal, save, queries, line, cause):
     save("narrow.npz", [query[:, :4] for query in queries])
     save("bad.npz", [queries[0], queries[1] * float("nan")], ["a", "b"])
     assert cause in refusal(line)
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped():
+    Path("texts.tsv").write_text("".join(f"d{number}\tcafé\n" for number in range(30)), encoding="utf-8")
+    line = "-m speedproof fde search index queries.npz --texts texts.tsv --backend reference"
+    assert r"caf\xe9" in python(*line.split(), PYTHONIOENCODING="ascii").stdout
 
 
 def test_searching_embeddings_does_not_import_torch():

@@ -143,6 +143,13 @@ def test_one_file_of_lines_does_not_replace_another_by_its_line_numbers(succeeds
     assert "first.txt: lacks 1 of the index's documents, such as '2'" in caplog.text
 
 
+def test_embeddings_from_elsewhere_can_be_told_their_model(succeeds, refusal, save, docs):
+    assert "docs.npz: its tokens have 16 dimensions" in refusal("index docs.npz index --model colbert")
+    save("own.npz", fde.Embedder("colbert").embed_documents(NOTES.values()), list(NOTES))
+    succeeds("index own.npz index --model colbert")
+    assert "cat.txt" in succeeds("search index --text cat")
+
+
 def test_a_bad_line_leaves_no_index_and_no_embeddings(refusal):
     Path("bad.jsonl").write_text('{"_id": "1", "text": "cat"}\n{"_id": "2"}\n')
     assert "bad.jsonl, line 2" in refusal("index bad.jsonl index --model colbert")

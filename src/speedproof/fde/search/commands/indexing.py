@@ -58,6 +58,8 @@ def index_file(request: IndexRequest, show: Callable[[str], None]) -> Outcome:
     source = request.documents.source
     resolve_backend(request.documents.backend)
     is_text = not inputs.holds_embeddings(source)
+    if request.documents.backend == "cuda" and not is_text and request.tuning is None:
+        log.warning("--backend is for embedding text and for --tune; tokens are compressed on the CPU")
     index = _open_if_present(request.folder)
     _check_settings(request.settings, request.folder, index)
     if is_text:
@@ -79,7 +81,7 @@ def index_file(request: IndexRequest, show: Callable[[str], None]) -> Outcome:
             else:
                 show(f"{embeddings}: keeps the embeddings of {source} for later runs; searching doesn't need it")
         documents = inputs.open_embeddings(embeddings, "documents", request.documents.choices, stack)
-        _check_documents(request, documents, index)
+        _check_documents(request, documents, model, index)
 
         settings = request.settings
         if request.tuning is not None and queries is not None:
@@ -140,7 +142,11 @@ def _check_text_ids(request: IndexRequest, index: SearchIndex | None) -> None:
         )
 
 
-def _check_documents(request: IndexRequest, documents: Collection, index: SearchIndex | None) -> None:
+def _check_documents(
+    request: IndexRequest, documents: Collection, model: Model | None, index: SearchIndex | None
+) -> None:
+    if model is not None:
+        inputs.require_dimension_of(documents, model.dimension, model.settings.model)
     if documents.dimension > MAX_DIMENSION:
         raise InputError(
             f"{documents.path}: its tokens have {documents.dimension:,} dimensions; the limit is {MAX_DIMENSION:,}."

@@ -64,7 +64,7 @@ def read_tokens(collection: Collection) -> Iterator[np.ndarray]:
         yield tokens
 
 
-def require_dimension_of(collection: Collection, dimension: int | None, other: Path) -> None:
+def require_dimension_of(collection: Collection, dimension: int | None, other: Path | str) -> None:
     """Refuse a collection whose tokens don't have the dimension of those in `other`."""
     if dimension not in (None, collection.dimension):
         raise InputError(

@@ -16,10 +16,11 @@ _CHECKSUM_KEY = "model_checksum"
 
 @dataclass(frozen=True)
 class Model:
-    """An embedder's settings, and the checksum of its model's files if that is known."""
+    """An embedder's settings, and where they are known, the checksum of its model's files and its dimension."""
 
     settings: EmbedderSettings
     checksum: str | None
+    dimension: int | None = None
 
     def to_metadata(self) -> dict[str, Json]:
         """Return the metadata that `model_of_index` reads."""
@@ -28,7 +29,7 @@ class Model:
 
 def model_of_embedder(embedder: Embedder) -> Model:
     """Return the model that an embedder uses."""
-    return Model(embedder.settings, embedder._pipeline.spec.files.checksum())
+    return Model(embedder.settings, embedder._pipeline.spec.files.checksum(), embedder.dimension)
 
 
 def model_of_file(path: Path) -> Model | None:

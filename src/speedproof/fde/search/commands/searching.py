@@ -25,7 +25,7 @@ RUN_DEPTH = 100
 RANKING_DEPTH = 10
 _QUERIES_AT_ONCE = 4096
 # A run with one of these names would replace data, or judgements that were named by mistake.
-_SUFFIXES_OF_OTHER_FORMATS = (".npz", ".npy", ".h5", ".hdf5", ".safetensors", ".json", ".jsonl", ".csv")
+_SUFFIXES_OF_OTHER_FORMATS = (".npz", ".npy", ".h5", ".hdf5", ".safetensors", ".json", ".jsonl", ".csv", ".md")
 
 log = logging.getLogger("speedproof.fde")
 
