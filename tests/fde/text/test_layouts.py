@@ -116,3 +116,10 @@ def test_metadata_that_the_hub_did_not_answer_for_is_noted(colbert, monkeypatch,
     pretend_hub(monkeypatch, colbert, TimeoutError("no answer"))
     assert fde.Embedder("maker/tiny").settings.query_length == 32
     assert "did not answer for artifact.metadata" in caplog.text
+
+
+def test_files_of_two_versions_on_the_hub_are_not_mixed(colbert, pylate, monkeypatch):
+    pretend_hub(monkeypatch, colbert, NotFoundError())
+    cached = {"config.json": str(pylate / "config.json")}
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda model, file: cached.get(file))
+    assert_refused("maker/tiny", "has changed on the hub")

@@ -98,6 +98,9 @@ class ModelFiles:
             path = _download(self.name, file)
         if not path.is_file():
             raise FileNotFoundError(file)
+        # The hub's cache has a folder for each version of a model, and files of two versions don't belong together.
+        if "config.json" in self.used and path != self.used["config.json"].parent / file:
+            raise self.error("it has changed on the hub since a part of it was downloaded; run again.")
         self.used[file] = path
         return path
 
