@@ -9,24 +9,26 @@ import math
 
 import numpy as np
 
-from speedproof.fde.search.compression.nearest import Points, find_nearest, move_to_means
+from speedproof.fde.search.compression.nearest import Matches, Points, find_nearest, move_to_means
 from speedproof.fde.search.compression.types import MAX_CENTROIDS, Centroids
 
 _CENTROIDS_PER_ROOT = 10
-_ROUNDS = 4
+# Centroids that are fitted to a smaller block than this serve later tokens less well, so it brings more of them.
+_LARGE_BLOCK_TOKENS = 2**18
+_SMALL_BLOCK_FACTOR = 2
+# k-means starts with too many centroids, and drops the least useful. Each round has this many times the wanted number.
+_SURPLUS_BY_ROUND = (4, 2, 1, 1)
+_FIRST_ROUNDS = 2
 
 
 def count_new_centroids(centroid_count: int, token_count: int, new_token_count: int) -> int:
     """Return how many centroids the new tokens bring, so that their number follows the square root of the tokens'."""
-    wanted_before = _wanted_centroids(token_count)
-    wanted = _wanted_centroids(token_count + new_token_count)
-    # An index whose documents come and go may gather more than are wanted, but only up to twice as many.
-    room = min(2 * wanted, MAX_CENTROIDS) - centroid_count
-    return max(0, min(wanted - wanted_before, room, new_token_count))
-
-
-def _wanted_centroids(token_count: int) -> int:
-    return int(_CENTROIDS_PER_ROOT * math.sqrt(token_count))
+    factor = np.interp(new_token_count, [0, _LARGE_BLOCK_TOKENS], [_SMALL_BLOCK_FACTOR, 1])
+    usual_before = _CENTROIDS_PER_ROOT * math.sqrt(token_count)
+    usual = _CENTROIDS_PER_ROOT * math.sqrt(token_count + new_token_count)
+    # An index whose documents come and go gathers more than usual, but not without end.
+    room = min(int(2 * _SMALL_BLOCK_FACTOR * usual), MAX_CENTROIDS) - centroid_count
+    return max(0, min(int(factor * usual) - int(factor * usual_before), room, new_token_count))
 
 
 def grow_centroids(
@@ -34,25 +36,50 @@ def grow_centroids(
 ) -> tuple[Centroids, np.ndarray]:
     """Return up to `new_count` new centroids, and each token's centroid among the old ones followed by the new."""
     points = Points.from_vectors(tokens)
-    if len(old):
-        codes, old_closeness = find_nearest(points, old)
-        squared_distances = np.einsum("ij,ij->i", tokens, tokens) - 2 * old_closeness
+    if len(old) == 0:
+        new, labels = _fit_first(points, new_count, rng)
+        codes = labels
     else:
-        codes = np.zeros(len(tokens), np.int32)
-        old_closeness = np.full(len(tokens), -np.inf, np.float32)
-        squared_distances = np.ones(len(tokens))
-    if new_count == 0:
-        return old.take(np.arange(0)), codes
-
-    # As in k-means++, a token's chance to start a centroid grows with its distance from those that exist.
-    priorities = np.maximum(squared_distances, 0) / rng.exponential(size=len(tokens))
-    new = Centroids.from_vectors(tokens[np.argsort(-priorities, kind="stable")[:new_count]])
-    for _ in range(_ROUNDS):
-        labels, closeness = find_nearest(points, new)
-        labels[closeness <= old_closeness] = -1
-        new = move_to_means(new, tokens, labels)
+        matches = find_nearest(points, old)
+        codes = matches.centroids
+        if new_count == 0:
+            return old.take(np.arange(0)), codes
+        new, labels = _fit_beside(points, matches, new_count, rng)
 
     moved = np.flatnonzero(labels >= 0)
     used, numbers = np.unique(labels[moved], return_inverse=True)
     codes[moved] = len(old) + numbers
     return new.take(used), codes
+
+
+def _fit_first(points: Points, count: int, rng: np.random.Generator) -> tuple[Centroids, np.ndarray]:
+    """Return an index's first centroids, and each point's label."""
+    # Random tokens are mostly common words. So they give only some of the centroids, and the rest go between them.
+    centroids = Centroids.from_vectors(points.vectors[rng.choice(len(points), math.ceil(count / 3), replace=False)])
+    centroids = move_to_means(centroids, points.vectors, find_nearest(points, centroids).centroids)
+    if count > len(centroids):
+        others, _ = _fit_beside(points, find_nearest(points, centroids), count - len(centroids), rng)
+        centroids = centroids.followed_by(others)
+    for _ in range(_FIRST_ROUNDS):
+        labels = find_nearest(points, centroids).centroids
+        centroids = move_to_means(centroids, points.vectors, labels)
+    return centroids, labels
+
+
+def _fit_beside(points: Points, old: Matches, count: int, rng: np.random.Generator) -> tuple[Centroids, np.ndarray]:
+    """Return centroids for the points that the old ones fit worst, and each point's label. -1 means an old centroid."""
+    # As in k-means++, a point's chance to start a centroid grows with its distance from those that exist.
+    squared_distances = np.einsum("ij,ij->i", points.vectors, points.vectors) - 2 * old.closeness
+    usefulness = np.maximum(squared_distances, 0) / rng.exponential(size=len(points))
+    seeds = np.argsort(-usefulness, kind="stable")[: _SURPLUS_BY_ROUND[0] * count]
+    centroids = Centroids.from_vectors(points.vectors[seeds])
+    usefulness = usefulness[seeds]
+
+    for surplus in _SURPLUS_BY_ROUND:
+        centroids = centroids.take(np.argsort(-usefulness, kind="stable")[: surplus * count])
+        labels, closeness = find_nearest(points, centroids)
+        is_closer = closeness > old.closeness
+        labels[~is_closer] = -1
+        centroids = move_to_means(centroids, points.vectors, labels)
+        usefulness = np.bincount(labels[is_closer], (closeness - old.closeness)[is_closer], len(centroids))
+    return centroids, labels
