@@ -44,6 +44,7 @@ def build_index(documents: Iterable[np.ndarray], settings: Settings) -> Data:
 def _copy_arrays(corpus: Corpus) -> Data:
     arrays = {
         "index_offsets": corpus.offsets,
+        "index_distinct_counts": corpus.distinct_counts,
         "index_codes": corpus.tokens.codes,
         "index_scales": corpus.tokens.scales,
         "index_digits": corpus.tokens.digits,
@@ -62,6 +63,7 @@ def read_corpus(data: Data) -> Corpus:
     """Return the compressed documents. No array is copied."""
     return Corpus(
         offsets=data["index_offsets"],
+        distinct_counts=data["index_distinct_counts"],
         tokens=CompressedTokens(data["index_codes"], data["index_scales"], data["index_digits"]),
         centroids=Centroids(data["index_centroids"], data["index_centroid_scales"]),
         basis=Basis(data["index_axes"], data["index_steps"], data["index_digit_counts"]),

@@ -16,8 +16,8 @@ _CENTROIDS_PER_ROOT = 10
 # Centroids that are fitted to a smaller block than this serve later tokens less well, so it brings more of them.
 _LARGE_BLOCK_TOKENS = 2**18
 _SMALL_BLOCK_FACTOR = 2
-# k-means starts with too many centroids, and drops the least useful. Each round has this many times the wanted number.
-_SURPLUS_BY_ROUND = (4, 2, 1, 1)
+# Each round of k-means keeps the most useful centroids, and adds seeds until it has this many times the wanted number.
+_SURPLUS_BY_ROUND = (2, 2, 2, 1)
 _FIRST_ROUNDS = 2
 
 
@@ -68,18 +68,20 @@ def _fit_first(points: Points, count: int, rng: np.random.Generator) -> tuple[Ce
 
 def _fit_beside(points: Points, old: Matches, count: int, rng: np.random.Generator) -> tuple[Centroids, np.ndarray]:
     """Return centroids for the points that the old ones fit worst, and each point's label. -1 means an old centroid."""
-    # As in k-means++, a point's chance to start a centroid grows with its distance from those that exist.
-    squared_distances = np.einsum("ij,ij->i", points.vectors, points.vectors) - 2 * old.closeness
-    usefulness = np.maximum(squared_distances, 0) / rng.exponential(size=len(points))
-    seeds = np.argsort(-usefulness, kind="stable")[: _SURPLUS_BY_ROUND[0] * count]
-    centroids = Centroids.from_vectors(points.vectors[seeds])
-    usefulness = usefulness[seeds]
-
+    squared_norms = np.einsum("ij,ij->i", points.vectors, points.vectors)
+    centroids = Centroids.from_vectors(points.vectors[:0])
+    usefulness = np.zeros(0)
+    best_closeness = old.closeness
     for surplus in _SURPLUS_BY_ROUND:
-        centroids = centroids.take(np.argsort(-usefulness, kind="stable")[: surplus * count])
+        centroids = centroids.take(np.argsort(-usefulness, kind="stable")[:count])
+        # As in k-means++, a point's chance to start a centroid grows with its distance from those that exist.
+        priorities = np.maximum(squared_norms - 2 * best_closeness, 0) / rng.exponential(size=len(points))
+        seeds = np.argsort(-priorities)[: surplus * count - len(centroids)]
+        centroids = centroids.followed_by(Centroids.from_vectors(points.vectors[seeds]))
+
         labels, closeness = find_nearest(points, centroids)
-        is_closer = closeness > old.closeness
-        labels[~is_closer] = -1
+        best_closeness = np.maximum(closeness, old.closeness)
+        usefulness = np.bincount(labels, best_closeness - old.closeness, len(centroids))
+        labels[closeness <= old.closeness] = -1
         centroids = move_to_means(centroids, points.vectors, labels)
-        usefulness = np.bincount(labels[is_closer], (closeness - old.closeness)[is_closer], len(centroids))
     return centroids, labels

@@ -19,7 +19,7 @@ _SQUARED_ERRORS = np.array([1.0, 0.1188, 0.01154, 0.00104, 0.000088])
 
 # Later documents may use axes that the first ones hardly did, so no axis counts for less than this part of the mean.
 _MIN_VARIANCE = 0.25
-_PARALLEL_WEIGHT = 6.0
+_PARALLEL_WEIGHT = 16.0
 _SAMPLE_TOKENS = 2**15
 _CHUNK_TOKENS = 2048
 

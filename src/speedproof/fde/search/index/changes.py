@@ -15,6 +15,7 @@ from speedproof.fde.draws import draw
 from speedproof.fde.search.compression.centroids import count_new_centroids, grow_centroids
 from speedproof.fde.search.compression.encodings import compress_encodings
 from speedproof.fde.search.compression.residuals import choose_basis, compress
+from speedproof.fde.search.compression.types import MAX_CENTROIDS
 from speedproof.fde.search.index import snapshot as stored
 from speedproof.fde.search.index.checks import Block, Id
 from speedproof.fde.search.index.files import Change
@@ -104,6 +105,7 @@ def _append_compressed(change: Change, block: Block) -> None:
     if settings.first_stage == "fde":
         _append_encodings(change, block)
     if len(block.tokens) == 0:
+        change.append(stored.DISTINCT_COUNTS, np.zeros(len(block.lengths), np.uint32))
         return
 
     old = stored.read_centroids(change)
@@ -121,9 +123,23 @@ def _append_compressed(change: Change, block: Block) -> None:
         change.append(stored.STEPS, basis.steps)
         change.append(stored.DIGIT_COUNTS, basis.digit_counts)
     tokens = compress(block.tokens, centroids, codes, stored.read_basis(change))
-    change.append(stored.CODES, tokens.codes)
-    change.append(stored.SCALES, tokens.scales)
-    change.append(stored.DIGITS, tokens.digits)
+    order, distinct_counts = _put_repeats_last(tokens.codes, block.lengths)
+    change.append(stored.DISTINCT_COUNTS, distinct_counts)
+    change.append(stored.CODES, tokens.codes[order])
+    change.append(stored.SCALES, tokens.scales[order])
+    change.append(stored.DIGITS, tokens.digits[order])
+
+
+def _put_repeats_last(codes: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return an order in which each document starts with one token of each of its centroids, and how many those are.
+
+    MaxSim ignores the order of tokens. About half of them repeat a centroid, and the first stage can then skip those.
+    """
+    documents = np.repeat(np.arange(len(lengths)), lengths)
+    _, firsts = np.unique(documents * MAX_CENTROIDS + codes, return_index=True)
+    is_repeat = np.ones(len(codes), bool)
+    is_repeat[firsts] = False
+    return np.lexsort((is_repeat, documents)), np.bincount(documents[firsts], minlength=len(lengths)).astype(np.uint32)
 
 
 def _append_encodings(change: Change, block: Block) -> None:
@@ -178,6 +194,7 @@ def _copy_compressed(change: Change, corpus: Corpus, rows: np.ndarray) -> None:
         is_used[corpus.tokens.codes[tokens]] = True
     change.append(stored.CENTROIDS, corpus.centroids.values[is_used])
     change.append(stored.CENTROID_SCALES, corpus.centroids.scales[is_used])
+    change.append(stored.DISTINCT_COUNTS, corpus.distinct_counts[rows])
     new_codes = (np.cumsum(is_used) - 1).astype(np.uint16)
 
     with progress("Compacting", _token_count(change)) as advance:

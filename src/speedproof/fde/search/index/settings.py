@@ -22,7 +22,7 @@ _DEFAULT_ENCODING = {
     "projection_type": "ams_sketch",
     "projection_dimension": 16,
 }
-_MIN_CANDIDATES = 48
+_MIN_CANDIDATES = 100
 _CANDIDATES_PER_HIT = 4
 
 
@@ -43,10 +43,9 @@ class Settings:
     def candidates_for(self, k: int, document_count: int) -> int:
         """Return how many documents to rerank for `k` hits, unless the search says so itself."""
         if self.candidates is not None:
-            # The setting is meant for ten hits, and more hits get as many spare candidates as those do.
-            return self.candidates + max(0, k - 10)
+            return self.candidates + _CANDIDATES_PER_HIT * max(0, k - 10)  # The setting is meant for ten hits.
         # A larger collection has more near misses, and its first stage takes longer, which hides a longer rerank.
-        return max(_MIN_CANDIDATES, _CANDIDATES_PER_HIT * k, math.isqrt(document_count))
+        return max(_MIN_CANDIDATES, _CANDIDATES_PER_HIT * k, round(1.5 * math.sqrt(document_count)))
 
 
 def require_settings(

@@ -31,6 +31,7 @@ CENTROID_SCALES = "centroid_scales.bin"
 AXES = "axes.bin"
 STEPS = "steps.bin"
 DIGIT_COUNTS = "digit_counts.bin"
+DISTINCT_COUNTS = "distinct_counts.bin"
 CODES = "codes.bin"
 SCALES = "scales.bin"
 DIGITS = "digits.bin"
@@ -160,10 +161,13 @@ def _map_corpus(files: DataFiles, offsets: np.ndarray, previous: Snapshot | None
     if previous is not None:
         checked_count = previous.offsets[-1]
     _require_below(files, CODES, tokens.codes[checked_count:], len(centroids))
+    distinct_counts = _map_table(files, DISTINCT_COUNTS, np.uint32, len(offsets) - 1)
+    if (distinct_counts > np.diff(offsets)).any():
+        raise DamagedIndexError(files.path(DISTINCT_COUNTS), "gives a document more centroids than tokens")
 
     settings = files.manifest.settings
     if settings.first_stage != "fde":
-        return Corpus(offsets, tokens, centroids, basis)
+        return Corpus(offsets, distinct_counts, tokens, centroids, basis)
     problem = require_config(settings.encoding_config(len(basis.axes)))
     if files.manifest.draws != draw(problem).fingerprint():
         raise InputError(
@@ -172,7 +176,7 @@ def _map_corpus(files: DataFiles, offsets: np.ndarray, previous: Snapshot | None
         )
     encodings = _map_table(files, ENCODINGS, np.uint8, len(offsets) - 1, padded_width(problem.width) // 2)
     encoding_scales = _map_table(files, ENCODING_SCALES, np.float32, len(offsets) - 1)
-    return Corpus(offsets, tokens, centroids, basis, encodings, encoding_scales)
+    return Corpus(offsets, distinct_counts, tokens, centroids, basis, encodings, encoding_scales)
 
 
 def _map_table(files: DataFiles, name: str, dtype: DTypeLike, *shape: int) -> np.ndarray:

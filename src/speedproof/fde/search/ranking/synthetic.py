@@ -27,11 +27,12 @@ def random_corpus(
     )
     centroids = Centroids.from_vectors(rng.standard_normal((centroid_count, dimension), np.float32))
     offsets = offsets_from_lengths(lengths)
+    distinct_counts = lengths.astype(np.uint32)
     if not encoding_width:
-        return Corpus(offsets, tokens, centroids, basis)
+        return Corpus(offsets, distinct_counts, tokens, centroids, basis)
     encodings = rng.standard_normal((len(lengths), encoding_width), np.float32)
     encodings[lengths == 0] = 0
-    return Corpus(offsets, tokens, centroids, basis, *compress_encodings(encodings))
+    return Corpus(offsets, distinct_counts, tokens, centroids, basis, *compress_encodings(encodings))
 
 
 def random_queries(rng: np.random.Generator, lengths: Sequence[int], corpus: Corpus) -> Queries:

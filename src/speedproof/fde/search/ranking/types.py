@@ -24,6 +24,8 @@ class Corpus:
 
     offsets: np.ndarray
     """int64 of shape (rows + 1,): row i has the tokens from `offsets[i]` up to `offsets[i + 1]`."""
+    distinct_counts: np.ndarray
+    """uint32 of shape (rows,). A row's first so many tokens have all its centroids, and the rest only repeat them."""
     tokens: CompressedTokens
     centroids: Centroids
     basis: Basis

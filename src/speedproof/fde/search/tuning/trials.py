@@ -23,7 +23,7 @@ _ALWAYS_TRIED_CANDIDATES = 80
 # Room for the index's description, with the metadata that the commands put there.
 _MANIFEST_BYTES = 2000
 _TOKEN_FILES = (stored.TOKENS, stored.CODES, stored.SCALES, stored.DIGITS)
-_DOCUMENT_FILES = (stored.ENDS, stored.ENCODINGS, stored.ENCODING_SCALES)
+_DOCUMENT_FILES = (stored.ENDS, stored.DISTINCT_COUNTS, stored.ENCODINGS, stored.ENCODING_SCALES)
 _CENTROID_FILES = (stored.CENTROIDS, stored.CENTROID_SCALES)
 
 

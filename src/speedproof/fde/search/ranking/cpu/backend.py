@@ -70,7 +70,9 @@ class CpuBackend:
         def work(start: int, stop: int) -> None:
             part = slice(start, stop)
             if queries.encodings is None or corpus.encodings is None:
-                kernels.estimate_by_centroids(table, corpus.tokens.codes, corpus.offsets, rows[part], estimates[part])
+                kernels.estimate_by_centroids(
+                    table, corpus.tokens.codes, corpus.offsets, corpus.distinct_counts, rows[part], estimates[part]
+                )
                 return
             encoding = queries.encodings[query]
             kernels.estimate_by_encodings(

@@ -52,13 +52,22 @@ def score_centroids(
 
 @kernel
 def estimate_by_centroids(
-    table: np.ndarray, codes: np.ndarray, offsets: np.ndarray, rows: np.ndarray, estimates: np.ndarray
+    table: np.ndarray,
+    codes: np.ndarray,
+    offsets: np.ndarray,
+    distinct_counts: np.ndarray,
+    rows: np.ndarray,
+    estimates: np.ndarray,
 ) -> None:
     """Write each row's MaxSim as it would be if each of its tokens were its centroid."""
     panel_count, centroid_count, _ = table.shape
     for position in range(len(rows)):
         start = offsets[rows[position]]
-        stop = offsets[rows[position] + 1]
+        stop = start + distinct_counts[rows[position]]
+        # The gaps between the codes that are read would mislead the processor's own prefetching.
+        upcoming = codes.ctypes.data + 2 * offsets[rows[min(position + 4, len(rows) - 1)]]
+        for line in range(4):
+            prefetch(upcoming + 64 * line)
         total = 0
         if start < stop:
             for panel in range(panel_count):
