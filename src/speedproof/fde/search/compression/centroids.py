@@ -70,7 +70,7 @@ def _fit_beside(points: Points, old: Matches, count: int, rng: np.random.Generat
     """Return centroids for the points that the old ones fit worst, and each point's label. -1 means an old centroid."""
     squared_norms = np.einsum("ij,ij->i", points.vectors, points.vectors)
     centroids = Centroids.from_vectors(points.vectors[:0])
-    usefulness = np.zeros(0)
+    usefulness: np.ndarray = np.zeros(0)
     best_closeness = old.closeness
     for surplus in _SURPLUS_BY_ROUND:
         centroids = centroids.take(np.argsort(-usefulness, kind="stable")[:count])

@@ -20,7 +20,7 @@ from speedproof.fde.types import offsets_from_lengths
 # Below these sizes, making the groups would take longer than it saves.
 _MIN_CENTROIDS_FOR_GROUPS = 1024
 _MIN_TOKENS_FOR_GROUPS = 8192
-_GROUPING_ROUNDS = 4
+_GROUPING_ROUNDS = 3
 # A thread works on this many tokens at a time, which stay in its cache while they visit the groups.
 _CHUNK_TOKENS = 8192
 _SECONDS_PER_PRODUCT = 1e-11
@@ -109,9 +109,13 @@ def _make_groups(centroids: Centroids) -> _Groups:
     count = math.isqrt(4 * len(centroids))
     points = Points.from_vectors(centroids.vectors())
     centers = centroids.take(np.linspace(0, len(centroids) - 1, count).astype(np.int64))
+    # All centres get one length. Otherwise a short one would be near to everything, and most tokens would visit its
+    # huge group.
+    length = math.sqrt(centroids.squared_norms.mean())
     for _ in range(_GROUPING_ROUNDS):
-        labels = find_nearest(points, centers).centroids
-        centers = move_to_means(centers, points.vectors, labels)
+        centers = move_to_means(centers, points.vectors, find_nearest(points, centers).centroids)
+        centers = Centroids(centers.values, centers.scales * length / np.sqrt(centers.squared_norms + 1e-30))
+    labels = find_nearest(points, centers).centroids
 
     sizes = np.bincount(labels, minlength=count)
     filled = np.flatnonzero(sizes)  # A token must never visit only empty groups.
