@@ -47,9 +47,10 @@ nav:
   - Start: index.md
   - install.md
   - Workloads:
-      - fde.md
+      - search.md
       - embedding.md
       - evaluation.md
+      - fde.md
       - particles.md
       - painn.md
       - spectra.md

@@ -16,15 +16,15 @@ SEARCHES = {
 }
 
 
-def load(path: str) -> list[torch.Tensor]:
+def load(path: str, prefix: str = "") -> list[torch.Tensor]:
     with np.load(path) as file:
-        return list(torch.from_numpy(file["vectors"]).float().split(file["lengths"].tolist()))
+        return list(torch.from_numpy(file[f"{prefix}vectors"]).float().split(file[f"{prefix}lengths"].tolist()))
 
 
 def main() -> None:
     docs_file, queries_file, folder, output = sys.argv[1:]
     torch.set_num_threads(1)
-    docs, queries = load(docs_file), load(queries_file)
+    docs, queries = load(docs_file), load(queries_file, "query_")
     started = time.perf_counter()
     index = FastPlaid(folder, device="cpu")
     index.create(docs)

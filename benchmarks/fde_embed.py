@@ -11,7 +11,6 @@ import argparse
 import functools
 import itertools
 import logging
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -121,8 +120,6 @@ def compare_quality(results: Results, folder: Path) -> None:
 
 
 def main() -> None:
-    # transformers imports a package of this name if there is one, and would find this folder's kernels.py instead.
-    sys.modules["kernels"] = None
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scifact", type=Path)
     parser.add_argument("--quality", action="store_true")

@@ -52,9 +52,10 @@ class Outcome:
     build_seconds: float | None = None
 
 
-def load(path: Path) -> Items:
+def load(path: Path, prefix: str = "") -> Items:
     with np.load(path) as file:
-        return Items(file["ids"].tolist(), np.split(file["vectors"], np.cumsum(file["lengths"])[:-1]))
+        ends = np.cumsum(file[f"{prefix}lengths"])
+        return Items(file[f"{prefix}ids"].tolist(), np.split(file[f"{prefix}vectors"], ends[:-1]))
 
 
 def folder_bytes(folder: Path) -> int:
@@ -137,7 +138,7 @@ def main() -> None:
     beir, work = map(Path, sys.argv[1:3])
     embed_file(EmbedRequest(source=beir, target=work / "docs.npz", document_length=DOCUMENT_LENGTH))
     embed_file(EmbedRequest(source=beir, target=work / "queries.npz", split="test"))
-    docs, queries = load(work / "docs.npz"), load(work / "queries.npz")
+    docs, queries = load(work / "docs.npz"), load(work / "queries.npz", "query_")
 
     results = Results("fde_search")
     with tempfile.TemporaryDirectory(dir=work) as scratch:

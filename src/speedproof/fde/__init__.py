@@ -1,9 +1,9 @@
-"""MUVERA fixed-dimensional encodings: one vector for a set of tokens, so that a dot product approximates MaxSim.
+"""Retrieval by MaxSim: embedding text, an index to search, and MUVERA's fixed-dimensional encodings (FDEs).
 
 A map of the package:
 
 ```
-api.py         the public functions
+api.py         the public functions that encode
 config.py      the public config, its limits, and the check of it
 checks.py      where input is checked: from a caller's documents to batches
 padding.py     the warning for documents that are padded with zeros
@@ -16,7 +16,7 @@ reference.py   the encoding in plain NumPy
 cpu/           the fused Numba kernel, in kernel.py
 cuda/          the CUDA kernels and their host code
 simhash/       the centre of the tokens, and the warning of bucket collapse
-search/        exact MaxSim
+search/        SearchIndex, tune and exact MaxSim
 evaluation/    TREC runs, and nDCG and the other metrics
 text/          from text to token vectors: Embedder, and `speedproof fde embed`
 io/            embeddings, judgements and stored encodings

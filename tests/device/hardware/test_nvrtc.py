@@ -27,7 +27,7 @@ def test_every_kernel_compiles_without_spills(source, architecture):
     pytest.importorskip("cuda.bindings")
     if architecture not in nvrtc.architectures():
         pytest.skip(f"this NVRTC has no sm_{architecture}")
-    table = runpy.run_path(str(ROOT / "benchmarks" / "kernels.py"))
+    table = runpy.run_path(str(ROOT / "benchmarks" / "kernel_resources.py"))
     names = table["kernel_names"](source)
     usage = table["usage_by_name"](source, architecture)
     assert names
@@ -51,7 +51,7 @@ def test_a_spill_would_be_seen():
 
 
 def test_the_table_of_kernels_has_cudas_occupancy_and_the_kernels_names():
-    table = runpy.run_path(str(ROOT / "benchmarks" / "kernels.py"))
+    table = runpy.run_path(str(ROOT / "benchmarks" / "kernel_resources.py"))
     # The CUDA Best Practices Guide's example: 37 registers give a V100 75% in blocks of 128, and 63% in blocks of 320.
     assert [min(table["resident_blocks"](70, threads, 37, 0).values()) for threads in (128, 320)] == [12, 4]
     names = {name for source in SOURCES for name in table["kernel_names"](source)}

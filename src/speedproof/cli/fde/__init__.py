@@ -4,7 +4,7 @@ import typer
 
 from speedproof.cli.fde import embed, encode, evaluate, index, search
 
-app = typer.Typer(help="MUVERA fixed-dimensional encodings.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(help="Search by MaxSim, and MUVERA encodings.", no_args_is_help=True, rich_markup_mode=None)
 app.command()(encode.encode)
 app.command()(embed.embed)
 app.command()(index.index)
