@@ -2,7 +2,7 @@
 
 Documents are cut at 300 tokens and embedded with ColBERTv2. The embeddings are kept in WORK_FOLDER, so only the first
 run pays for them. PYTHON is the interpreter of an environment with fast-plaid, which needs its own version of torch.
-Exits with status 1 if the default index loses over 0.005 of nDCG@10, keeps under 90% of the exact top ten, is larger
+Exits with status 1 if the default index is over 0.005 off in nDCG@10, keeps under 90% of the exact top ten, is larger
 than a third of the float16 tokens, or is less than 30 times as fast as exact MaxSim in NumPy.
 """
 
@@ -143,12 +143,13 @@ def main() -> None:
     results = Results("fde_search")
     with tempfile.TemporaryDirectory(dir=work) as scratch:
         outcomes = measure_ours(docs.tokens, queries.tokens, Path(scratch))
+        peer = {}
         if len(sys.argv) == 4:
-            outcomes |= measure_peer(sys.argv[3], work / "docs.npz", work / "queries.npz", Path(scratch))
+            peer = measure_peer(sys.argv[3], work / "docs.npz", work / "queries.npz", Path(scratch))
 
     exact = outcomes["Exact MaxSim in NumPy"]
     float16_bytes = sum(document.nbytes for document in docs.tokens)
-    for name, outcome in outcomes.items():
+    for name, outcome in (outcomes | peer).items():
         quality = ndcg(outcome, docs, queries, beir)
         kept = np.mean([np.isin(best, hits).mean() for best, hits in zip(exact.hits, outcome.hits, strict=True)])
         ratio = exact.query_seconds / outcome.query_seconds
@@ -168,8 +169,11 @@ def main() -> None:
             }
         )
         if SETTINGS.get(name) == {}:
-            results.add_headline(f"A search of {len(docs.ids):,} documents", "Exact MaxSim in NumPy", ratio)
-            results.require(ndcg(exact, docs, queries, beir) - quality <= 0.005, "nDCG@10 within 0.005")
+            results.add_headline(f"A ColBERT search of {len(docs.ids):,} documents", "Exact MaxSim in NumPy", ratio)
+            if peer:
+                peer_seconds = min(run.query_seconds for run in peer.values())
+                results.add_headline("The same", "fast-plaid, set for speed", peer_seconds / outcome.query_seconds)
+            results.require(abs(ndcg(exact, docs, queries, beir) - quality) <= 0.005, "nDCG@10 within 0.005")
             results.require(kept >= 0.9, "90% of the exact top ten")
             results.require(outcome.size_bytes <= float16_bytes / 3, "a third of the float16 tokens")
             results.require(ratio >= 30, "30 times as fast as NumPy")

@@ -1,5 +1,7 @@
 """What `SearchIndex` takes and returns, and what it refuses."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -156,6 +158,13 @@ def test_bad_input_is_named_and_changes_nothing(tmp_path, count, call, message):
     with pytest.raises(InputError, match=message):
         call(index)
     assert file_contents(tmp_path) == before
+
+
+def test_an_index_goes_to_another_process_as_its_folder(tmp_path):
+    index = build(tmp_path, DOCS)
+    sent = pickle.dumps(index)
+    assert len(sent) < 1000
+    assert same_hits(pickle.loads(sent).search(QUERIES), index.search(QUERIES))
 
 
 def test_missing_ids_may_be_skipped(tmp_path):

@@ -1,9 +1,10 @@
 """The public class `SearchIndex`, and the hits that it returns."""
 
+import functools
 import json
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -354,6 +355,10 @@ class SearchIndex:
     def __repr__(self) -> str:
         return f"<SearchIndex of {len(self):,} documents in {self.folder}>"
 
+    def __reduce__(self) -> tuple[Callable[[], "SearchIndex"], tuple[()]]:
+        # Another process opens the folder itself, instead of being sent a copy of the tokens.
+        return functools.partial(type(self), self.folder, verify=self._verify, wait_seconds=self._wait_seconds), ()
+
     def _current(self) -> Snapshot:
         with _snapshot_lock:
             self._snapshot = load_snapshot(self.folder, self._snapshot, self._verify)
@@ -366,6 +371,7 @@ class SearchIndex:
             snapshot = self._current()
             with changing(snapshot.files) as change:
                 yield change, snapshot
+        self._current()  # The disk frees a replaced file only when the old snapshot no longer maps it.
 
 
 def _rows_of(snapshot: Snapshot, ids: list[Id] | None) -> np.ndarray:

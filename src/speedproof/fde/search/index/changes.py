@@ -17,7 +17,7 @@ from speedproof.fde.search.compression.encodings import compress_encodings
 from speedproof.fde.search.compression.residuals import choose_basis, compress
 from speedproof.fde.search.compression.types import MAX_CENTROIDS
 from speedproof.fde.search.index import snapshot as stored
-from speedproof.fde.search.index.checks import Block, Id
+from speedproof.fde.search.index.checks import Block, Id, note_ids
 from speedproof.fde.search.index.files import Change
 from speedproof.fde.search.ranking.types import Corpus
 from speedproof.fde.types import Budget, offsets_from_lengths
@@ -40,7 +40,7 @@ def add_documents(
             block_ids = list(itertools.islice(all_ids, len(block.lengths)))
             if len(block_ids) < len(block.lengths):
                 raise InputError(f"there are more documents than the {len(added) + len(block_ids):,} ids.")
-            _note_ids(added, block_ids)
+            note_ids(added, block_ids)
             _append_tokens(change, block)
             _append_rows(change, block_ids, block.lengths)
             advance(len(block_ids))
@@ -52,18 +52,6 @@ def add_documents(
     numbers = [int(key) + 1 for key in added if key.isdecimal() and len(key) < 19]
     change.manifest = replace(change.manifest, next_id=max([change.manifest.next_id, *numbers]))
     return list(added.values())
-
-
-def _note_ids(added: dict[str, Id], ids: list[Id]) -> None:
-    for document_id in ids:
-        key = str(document_id)
-        if key in added:
-            raise InputError(
-                f"documents {list(added).index(key)} and {len(added)} both have the id {document_id!r}; "
-                "give each its own. Nothing was added.",
-                arguments=("ids",),
-            )
-        added[key] = document_id
 
 
 def _token_count(change: Change) -> int:

@@ -61,7 +61,22 @@ def read_ids_of(source: Source, ids: Iterable[object]) -> Iterator[Id]:
         return checked
     if source.count not in (None, len(ids)):
         raise InputError(f"there are {len(ids):,} ids for {source.count:,} documents.", arguments=("ids",))
-    return iter(list(checked))
+    by_text: dict[str, Id] = {}
+    note_ids(by_text, checked)
+    return iter(by_text.values())
+
+
+def note_ids(added: dict[str, Id], ids: Iterable[Id]) -> None:
+    """Put more of a call's ids into `added`, under their text, and refuse one that is there already."""
+    for document_id in ids:
+        key = str(document_id)
+        if key in added:
+            raise InputError(
+                f"documents {list(added).index(key)} and {len(added)} both have the id {document_id!r}; "
+                "give each its own. Nothing was added.",
+                arguments=("ids",),
+            )
+        added[key] = document_id
 
 
 def read_subsets(subset: Iterable[object] | None) -> tuple[list[list[Id] | None], bool]:
