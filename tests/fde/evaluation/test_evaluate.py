@@ -64,7 +64,6 @@ def test_json_has_the_means(evaluate, flags, mrr):
         ("run .", "has no qrels/test.tsv"),
         ("run absent", "absent: no such file"),
         ("empty trec", "empty: holds no hits"),
-        ("trec run", "run, line 1: has 6 columns"),
         ("run conflict", "conflict, line 2: document 'a' has the score 2"),
         ("run trec --metrics ndgc@10", "did you mean 'ndcg'"),
         ("run trec --metrics ndcg@0", "a depth of 1 or more"),
@@ -118,3 +117,25 @@ def test_exact_maxsim_on_scifact_has_the_independently_computed_ndcg(scifact):
     run = {query: dict(zip(doc_ids, row, strict=True)) for query, row in zip(scifact["query_ids"], scores, strict=True)}
     with pytest.warns(SpeedproofWarning, match="200 of the judged queries are missing"):
         assert round(fde.evaluate(run, shared_data("scifact"))["ndcg@10"], 3) == 0.833
+
+
+@pytest.mark.parametrize("qrels", ["beir", "trec"])
+def test_swapped_files_are_refused_as_such(evaluate, qrels):
+    status, printed = evaluate(f"{qrels} run")
+    assert status == 2 and "run: holds a run; the run comes first" in printed.err
+
+
+@pytest.mark.parametrize("qrels", ["missing", "empty", "beir --split train", "conflict"])
+def test_other_bad_judgements_are_not_taken_for_a_run(evaluate, qrels):
+    status, printed = evaluate(f"run {qrels}")
+    assert status == 2 and "holds a run" not in printed.err
+
+
+def test_swapped_mappings_are_warned_of():
+    with pytest.warns(SpeedproofWarning, match="may be swapped"):
+        fde.evaluate({"q1": {"a": 1}}, {"q1": {"a": 12.5, "b": 9.0}})
+
+
+def test_a_metric_that_was_not_measured_is_answered_with_those_that_were():
+    with pytest.raises(KeyError, match="ndcg@5 was not measured, only mrr"):
+        fde.evaluate(RUN, QRELS, metrics="mrr")["nDCG@5"]

@@ -73,6 +73,7 @@ def test_a_judged_query_without_text_is_noted(tmp_path, caplog):
         ("c.tsv", b"1.23457E+15\tcat\n", "a spreadsheet rounded"),
         ("c.txt", b"cat\ncaf\xe9\n", "line 2: is not UTF-8"),
         ("c.jsonl", b'{"_id": "a\\n", "text": "cat"}', "has a control character"),
+        ("c.md", b"# Cats\n", "give its folder"),
         ("c.csv", b"a,cat\n", ".csv is not read as texts"),
     ],
 )

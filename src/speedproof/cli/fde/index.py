@@ -105,8 +105,8 @@ def index(
     outcome = index_file(request, show=functools.partial(print, flush=True))
     summary = f"{folder}: indexed {outcome.count:,} documents of {outcome.token_count:,} tokens"
     summary += f" in {time.perf_counter() - started:.1f} s"
-    if outcome.replaced_count:
-        summary += f", replacing {outcome.replaced_count:,}"
+    if outcome.replaced_ids:
+        summary += f", replacing {len(outcome.replaced_ids):,}"
     print(f"{summary}; it holds {outcome.total_count:,} documents in {format_size(outcome.size_bytes)}")
 
 
@@ -125,7 +125,7 @@ def delete(
 
     \b
     Examples:
-      speedproof fde delete my-index notes/old.md
+      speedproof fde delete my-index old.md
       speedproof fde delete my-index --ids retracted.txt
     """  # noqa: D301  Click needs the real character \b to keep the examples unwrapped.
     from speedproof.fde.search.commands.deleting import delete_ids

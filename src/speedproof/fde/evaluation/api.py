@@ -14,7 +14,7 @@ from speedproof.errors import InputError, SpeedproofWarning
 from speedproof.fde.evaluation.ids import require_id
 from speedproof.fde.evaluation.judgements import find_qrels, read_qrels
 from speedproof.fde.evaluation.metrics import DEFAULT_METRICS, Metric, measure_query, parse_metric, rank_hits
-from speedproof.fde.evaluation.runs import read_run
+from speedproof.fde.evaluation.runs import read_run, starts_like_a_run
 
 PairValues = Mapping[str, Mapping[str, float]]
 """A number for each pair of a query and a document, as `values[query_id][document_id]`: a score, or a gain."""
@@ -55,7 +55,10 @@ class Evaluation:
 
     def __getitem__(self, metric: str) -> float:
         """Return the mean of one of the metrics that were asked for."""
-        return self.means[parse_metric(metric).name]
+        name = parse_metric(metric).name
+        if name not in self.means:
+            raise KeyError(f"{name} was not measured, only {', '.join(self.means)}; add it to evaluate's metrics.")
+        return self.means[name]
 
 
 def evaluate(
@@ -111,9 +114,20 @@ def evaluate(
     (0.631, 0.0, 0.5)
     """
     checked_metrics = _require_metrics(metrics)
-    judged = _open_qrels(qrels, split)
+    try:
+        judged = _open_qrels(qrels, split)
+    except InputError:
+        if isinstance(qrels, str | os.PathLike) and starts_like_a_run(Path(qrels)):
+            raise InputError(f"{qrels}: holds a run; the run comes first, then the judgements.") from None
+        raise
     scores = _open_run(run)
     _require_shared_query(scores, judged, _describe(run, "run"), _describe(qrels, "qrels"))
+    if not _are_integers(judged) and _are_integers(scores):
+        warnings.warn(
+            "the run's scores are all integers and the judgements are not, so they may be swapped; the run comes first",
+            SpeedproofWarning,
+            stacklevel=2,
+        )
 
     per_query = {}
     queries_that_lost_a_hit = []
@@ -190,6 +204,10 @@ def _require_pair_values(given: object, name: str) -> dict[str, dict[str, float]
             raise InputError(f"{where}: an id is there both as an integer and as text; keep one.")
         checked[query_id] = checked_values
     return checked
+
+
+def _are_integers(pair_values: PairValues) -> bool:
+    return all(value.is_integer() for values in pair_values.values() for value in values.values())
 
 
 def _describe(source: object, name: str) -> str:

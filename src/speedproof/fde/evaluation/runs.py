@@ -163,6 +163,16 @@ def read_run(path: str | os.PathLike[str]) -> dict[str, dict[str, float]]:
     return run
 
 
+def starts_like_a_run(path: Path) -> bool:
+    """Return whether `path` is a text file whose first line is a hit."""
+    try:
+        _, line = next(iter(numbered_lines(path)), (0, ""))
+        _parse_hit(_split_line(line))
+    except InputError:
+        return False
+    return True
+
+
 def _split_line(line: str) -> list[str]:
     # Files that were joined may have a byte-order mark on any line.
     line = line.lstrip("\ufeff").strip()

@@ -14,8 +14,6 @@ from speedproof.fde.text.pipeline import Pipeline
 from speedproof.fde.text.settings import DEFAULT_MODEL, EmbedderSettings
 from speedproof.fde.text.sources import require_text_size
 
-_LENGTH_ARGUMENTS = {"documents": "document_length", "queries": "query_length"}
-
 log = logging.getLogger("speedproof.fde")
 
 
@@ -106,7 +104,7 @@ class Embedder:
         InputError
             If an item is no text, or the model's weights can't be loaded.
         """
-        return self._embed_all(texts, "documents")
+        return self._embed_all(texts, "documents", length_option="document_length")
 
     def embed_queries(self, texts: Iterable[str]) -> list[np.ndarray]:
         """Return the token vectors of each query.
@@ -127,18 +125,19 @@ class Embedder:
         InputError
             If an item is no text, or the model's weights can't be loaded.
         """
-        return self._embed_all(texts, "queries")
+        return self._embed_all(texts, "queries", length_option="query_length")
 
     def precision_for(self, side: str) -> str:
         """Return the precision that "documents" or "queries" are embedded in. This loads the model."""
-        return self._pipeline.network(require_choice("side", side, list(_LENGTH_ARGUMENTS))).precision
+        return self._pipeline.network(require_choice("side", side, ["documents", "queries"])).precision
 
     def __repr__(self) -> str:
         settings = self.settings
         lengths = f"document_length={settings.document_length}, query_length={settings.query_length}"
         return f"Embedder({settings.model!r}, {lengths})"
 
-    def _embed_all(self, texts: Iterable[str], side: str) -> list[np.ndarray]:
+    def _embed_all(self, texts: Iterable[str], side: str, *, length_option: str) -> list[np.ndarray]:
+        """Return each text's vectors. The note on cut texts tells the user to raise `length_option`."""
         checked = _require_texts(texts)
         if not checked:
             return []
@@ -147,7 +146,7 @@ class Embedder:
         for tokens in tokenized:
             cuts.add(tokens)
         if cuts.cut_texts:
-            log.warning("%s", self._pipeline.describe_cuts(cuts, side, _LENGTH_ARGUMENTS[side]))
+            log.warning("%s", self._pipeline.describe_cuts(cuts, side, length_option))
 
         vectors = []
         with progress(f"Embedding {side}", len(checked)) as advance:

@@ -94,6 +94,8 @@ def _read_any(path: Path, side: str) -> Iterator[tuple[str, str]]:
         return beir.read_texts(file)
     if suffix in _TABLE_SUFFIXES:
         return lines.read_table(file)
+    if suffix == ".md":
+        raise InputError(f"{file}: a .md file is read only as one document of a folder; give its folder.")
     if suffix not in _PLAIN_SUFFIXES:
         raise InputError(f"{file}: {suffix} is not read as texts; give .jsonl, .tsv, .txt, or a folder of .txt or .md.")
 

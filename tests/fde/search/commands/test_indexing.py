@@ -143,3 +143,10 @@ def test_deleting_and_compacting_free_the_documents_room(succeeds, docs, caplog)
     index = fde.SearchIndex.open("index")
     assert index.ids == IDS[3:]
     assert size_before - index.size_bytes >= sum(doc.nbytes for doc in docs[:3])
+
+
+def test_an_id_that_cannot_be_deleted_is_answered_with_the_one_that_was_meant(succeeds, refusal, save, docs):
+    save("notes.npz", docs[:3], ["cafe\u0301.txt", "old.md", "travel/old.md"])
+    succeeds("index notes.npz index")
+    assert "did you mean 'travel/old.md'?" in refusal("delete index notes/travel/old.md")
+    assert "'cafe\u0301.txt', whose accents are in another Unicode form" in refusal("delete index caf\u00e9.txt")

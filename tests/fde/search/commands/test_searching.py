@@ -65,6 +65,8 @@ def test_a_subset_limits_the_hits_and_its_unknown_ids_get_a_note(succeeds, conte
         ("search index --text cat", "index: doesn't say which model made its tokens"),
         ("search index --text ' '", "--text is empty"),
         ("search missing queries.npz", "missing: is not a search index"),
+        ("search queries.npz index", "the index comes first, then the queries"),
+        ("search index 'what makes bread rise'", "put --text before it"),
         ("search index queries.npz -k 0", "-k is 0"),
         ("search index queries.npz --split test", "--split has no effect"),
         ("search index queries.npz --backend gpuu", "unknown"),

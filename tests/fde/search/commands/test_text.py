@@ -153,3 +153,25 @@ def test_embeddings_from_elsewhere_can_be_told_their_model(succeeds, refusal, sa
 def test_a_bad_line_leaves_no_index_and_no_embeddings(refusal):
     Path("bad.jsonl").write_text('{"_id": "1", "text": "cat"}\n{"_id": "2"}\n')
     assert "bad.jsonl, line 2" in refusal("index bad.jsonl index --model colbert")
+
+
+def test_a_run_never_replaces_the_text_that_was_indexed(succeeds, refusal):
+    succeeds("index questions.tsv index --model colbert")
+    assert "would be overwritten" in refusal("search index --text cat --run questions.tsv")
+
+
+def test_the_note_on_cut_queries_names_the_flag(succeeds, caplog):
+    succeeds("index notes index --model colbert")
+    succeeds("search index --text 'the cat sat on a mat' --query-length 5")
+    assert "raise the search's --query-length" in caplog.text
+
+
+def test_a_second_folder_that_replaces_documents_gets_a_note(succeeds, caplog):
+    succeeds("index notes index --model colbert")
+    succeeds("index notes index")
+    assert "replaced" not in caplog.text
+
+    Path("more").mkdir()
+    Path("more/cat.txt").write_text("a dog ran")
+    succeeds("index more index")
+    assert "more: replaced 1 of the index's documents, such as 'cat.txt'" in caplog.text

@@ -1,6 +1,7 @@
 """What `speedproof fde delete` does."""
 
 import logging
+import unicodedata
 from pathlib import Path
 
 from speedproof.errors import InputError
@@ -24,8 +25,17 @@ def delete_ids(index: SearchIndex, typed_ids: list[str], id_file: Path | None, *
         if missing[0] not in typed_ids:
             lack += f" from {id_file}"
         if not missing_ok:
-            raise InputError(
-                f"{lack}, so nothing was deleted. Give --missing-ok to skip such ids, or --ids FILE to read a list."
-            )
+            raise InputError(f"{lack}, so nothing was deleted. {_advice_on(missing[0], present)}")
         log.warning("%s", lack)
     return index.delete([document_id for document_id in ids if document_id in present], missing_ok=missing_ok)
+
+
+def _advice_on(missing_id: str, present: set[str]) -> str:
+    """Return what to do about an id that the index lacks, with the id that was probably meant."""
+    composed = unicodedata.normalize("NFC", missing_id)
+    for document_id in sorted(present):
+        if unicodedata.normalize("NFC", document_id) == composed:
+            return f"The index has {document_id!r}, whose accents are in another Unicode form; copy that id."
+    if endings := [document_id for document_id in present if missing_id.endswith(f"/{document_id}")]:
+        return f"A file's id is its path within the indexed folder; did you mean {max(endings, key=len)!r}?"
+    return "Give --missing-ok to skip such ids, or --ids FILE to read a list."

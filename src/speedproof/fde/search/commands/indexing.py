@@ -48,7 +48,7 @@ class Outcome:
 
     count: int
     token_count: int
-    replaced_count: int
+    replaced_ids: set[str]
     total_count: int
     size_bytes: int
 
@@ -92,6 +92,7 @@ def index_file(request: IndexRequest, show: Callable[[str], None]) -> Outcome:
             index = stack.enter_context(_new_index(request.folder, settings, model))
         outcome = _add(index, documents)
     if is_text:
+        _note_files_of_the_same_name(index, source, outcome.replaced_ids)
         _note_documents_that_left(index, source, documents)
         texts.remember_source(request.folder, source)
     return outcome
@@ -211,12 +212,27 @@ def _add(index: SearchIndex, documents: Collection) -> Outcome:
             token_counts.append(len(tokens))
             yield tokens
 
-    replaced_count = len(set(map(str, index.ids)).intersection(documents.ids or ()))
+    replaced_ids = set(map(str, index.ids)).intersection(documents.ids or ())
     index.add(counted_tokens(), ids=documents.ids)
     if empty_count := token_counts.count(0):
         where = documents.describe(token_counts.index(0))
         log.warning("%s has no tokens; such documents are kept, and score 0 (%d in all)", where, empty_count)
-    return Outcome(documents.count, sum(token_counts), replaced_count, len(index), index.size_bytes)
+    return Outcome(documents.count, sum(token_counts), replaced_ids, len(index), index.size_bytes)
+
+
+def _note_files_of_the_same_name(index: SearchIndex, source: Path, replaced_ids: set[str]) -> None:
+    """Log a note if a new folder's files replaced documents, as one folder's README.md does another's."""
+    if not replaced_ids or source.resolve() in texts.known_sources(index.folder):
+        return
+    file_ids = {file.relative_to(source).as_posix() for file in sources.source_files(source, "documents")}
+    if replaced_files := replaced_ids & file_ids:
+        log.warning(
+            "%s: replaced %d of the index's documents, such as %r, since a file's id is its path within the folder; "
+            "to keep files of the same name apart, index a folder that holds them all",
+            source,
+            len(replaced_files),
+            min(replaced_files),
+        )
 
 
 def _note_documents_that_left(index: SearchIndex, source: Path, documents: Collection) -> None:

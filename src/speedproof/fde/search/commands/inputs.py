@@ -100,6 +100,8 @@ def read_query_texts(request: QueryRequest) -> dict[str, str] | None:
     source = request.source
     if (source is None) == (not request.typed_texts):
         raise InputError('give either a file of queries or --text "a question", and not both.')
+    if source is not None and not source.exists() and not source.suffix:
+        raise InputError(f"{source}: no such file or folder; if that is a question, put --text before it.")
     if source is not None and holds_embeddings(source):
         for flag, value in (("split", request.split), ("model", request.model), ("query-length", request.query_length)):
             if value is not None:
@@ -140,7 +142,7 @@ def open_queries(
     def read(_: Budget) -> Iterator[Batch]:
         remaining = iter(texts.values())
         while group := list(itertools.islice(remaining, _TEXTS_AT_ONCE)):
-            vectors = embedder.embed_queries(group)
+            vectors = embedder._embed_all(group, "queries", length_option="the search's --query-length")
             yield Batch(vectors, np.array([len(tokens) for tokens in vectors]))
 
     return Collection(request.source or Path("--text"), "queries", len(texts), embedder.dimension, list(texts), read)

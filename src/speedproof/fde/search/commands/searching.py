@@ -18,6 +18,7 @@ from speedproof.fde.evaluation.runs import write_run
 from speedproof.fde.io.collection import Collection
 from speedproof.fde.search.commands import inputs, texts
 from speedproof.fde.search.commands.models import model_of_index
+from speedproof.fde.search.index import manifest
 from speedproof.fde.search.index.api import SearchIndex
 from speedproof.files.atomic import refuse_overwriting_inputs
 
@@ -92,7 +93,7 @@ def _check_run_path(request: SearchRequest, run: Path) -> None:
     input_files = [path for path in named_files if path is not None]
     if request.queries.source is not None:
         input_files += [*request.queries.source.glob("*.jsonl*"), *request.queries.source.glob("qrels/*")]
-    refuse_overwriting_inputs([run], input_files)
+    refuse_overwriting_inputs([run], input_files + texts.known_sources(request.folder))
 
 
 def _prepare(request: SearchRequest, default_k: int, stack: ExitStack) -> _Job:
@@ -102,6 +103,9 @@ def _prepare(request: SearchRequest, default_k: int, stack: ExitStack) -> _Job:
         k = require_int("-k", request.k, 1)
     if request.candidates is not None:
         require_int("--candidates", request.candidates, 1)
+    source = request.queries.source
+    if source is not None and _is_index(source) and not _is_index(request.folder):
+        raise InputError(f"{request.folder}: is not a search index; the index comes first, then the queries.")
     index = SearchIndex.open(request.folder)
     document_ids = set(map(str, index.ids))
     if not document_ids:
@@ -113,6 +117,10 @@ def _prepare(request: SearchRequest, default_k: int, stack: ExitStack) -> _Job:
     inputs.require_dimension_of(queries, index.dimension, request.folder)
     query_ids = queries.ids or [str(position) for position in range(queries.count)]
     return _Job(request, index, k, subset, queries, query_ids, query_texts or {})
+
+
+def _is_index(path: Path) -> bool:
+    return (path / manifest.FILE_NAME).exists()
 
 
 def _answer(job: _Job, *, makes_up_for_own_id: bool) -> Iterator[_Answer]:
