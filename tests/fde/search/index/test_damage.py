@@ -1,6 +1,7 @@
 """A damaged index is refused by the name of its file, and is left as it is."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 
@@ -119,6 +120,14 @@ def test_what_is_no_index_is_refused(tmp_path):
     with pytest.raises(InputError, match="is not empty"):
         SearchIndex.create(tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_copies_made_with_hard_links_change_apart(tmp_path):
+    first = build(tmp_path / "first")
+    second = SearchIndex.open(shutil.copytree(first.folder, tmp_path / "second", copy_function=os.link))
+    second.add(documents(np.random.default_rng(1), 3))
+    first.add(documents(np.random.default_rng(2), 2))
+    assert [len(SearchIndex.open(index.folder)) for index in (first, second)] == [41, 42]
 
 
 def test_an_open_index_follows_a_copy_that_is_put_back(tmp_path):

@@ -44,6 +44,13 @@ def test_an_index_whose_documents_were_all_replaced_by_others_is_as_good(tmp_pat
     assert kept_fraction(index.search(scifact["query"]), exact_scores) >= 0.9
 
 
+def test_a_start_with_many_copies_of_one_document_does_no_lasting_harm(tmp_path, scifact, exact_scores):
+    index = fde.SearchIndex.create(tmp_path)
+    index.add([scifact["doc"][0]] * 1000, ids=range(1000, 2000))
+    index.add(scifact["doc"], ids=range(400))
+    assert kept_fraction(index.search(scifact["query"], subset=range(400)), exact_scores) >= 0.92
+
+
 @pytest.mark.parametrize(
     ("settings", "fraction"), [({"bits": 6, "candidates": 200}, 0.98), ({"first_stage": "fde"}, 0.9)]
 )

@@ -19,6 +19,7 @@ _SMALL_BLOCK_FACTOR = 2
 # Each round of k-means keeps the most useful centroids, and adds seeds until it has this many times the wanted number.
 _SURPLUS_BY_ROUND = (2, 2, 2, 1)
 _FIRST_ROUNDS = 2
+_TOKENS_PER_MISSING_CENTROID = 20
 
 
 def count_new_centroids(centroid_count: int, token_count: int, new_token_count: int) -> int:
@@ -26,9 +27,12 @@ def count_new_centroids(centroid_count: int, token_count: int, new_token_count: 
     factor = np.interp(new_token_count, [0, _LARGE_BLOCK_TOKENS], [_SMALL_BLOCK_FACTOR, 1])
     usual_before = _CENTROIDS_PER_ROOT * math.sqrt(token_count)
     usual = _CENTROIDS_PER_ROOT * math.sqrt(token_count + new_token_count)
+    count = int(factor * usual) - int(factor * usual_before)
+    # Earlier tokens may have been too repetitive to use their share, or their documents may have been deleted.
+    count += min(max(0, int(usual_before) - centroid_count), new_token_count // _TOKENS_PER_MISSING_CENTROID)
     # An index whose documents come and go gathers more than usual, but not without end.
     room = min(int(2 * _SMALL_BLOCK_FACTOR * usual), MAX_CENTROIDS) - centroid_count
-    return max(0, min(int(factor * usual) - int(factor * usual_before), room, new_token_count))
+    return max(0, min(count, room, new_token_count))
 
 
 def grow_centroids(

@@ -34,8 +34,9 @@ def choose_basis(tokens: np.ndarray, centroids: Centroids, codes: np.ndarray, bi
         variances, axes = np.linalg.eigh(residuals.T @ residuals / len(residuals))
         # Queries look like tokens, so an error costs most along the axes on which the tokens are large.
         importance = np.mean((sample @ axes) ** 2, axis=0)
-    typical_variance = max(variances.mean(), 1e-6 * importance.mean(), 1e-30)
-    variances = np.maximum(variances / typical_variance, _MIN_VARIANCE)
+    # Residuals that are almost zero, as with many copies of a few texts, say nothing of later ones.
+    variances += 0.01 * importance.mean() + 1e-30
+    variances = np.maximum(variances / variances.mean(), _MIN_VARIANCE)
     importance = np.maximum(importance, _MIN_VARIANCE * importance.mean() + 1e-30)
 
     digit_count = DIGITS_PER_WORD * max(1, round(bits * dimension / 2 / DIGITS_PER_WORD))

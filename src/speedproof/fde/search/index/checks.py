@@ -56,6 +56,8 @@ def _require_id(name: str, position: int, value: object) -> Id:
 
 def read_ids_of(source: Source, ids: Iterable[object]) -> Iterator[Id]:
     """Return the ids for the documents of `source`. A list of them is checked before any work starts."""
+    if isinstance(ids, set | frozenset):
+        raise InputError("ids is a set, which has no order; give a list, in the documents' order.", arguments=("ids",))
     checked = read_ids("ids", ids)
     if not isinstance(ids, Sized):
         return checked
@@ -92,6 +94,8 @@ def read_subsets(subset: Iterable[object] | None) -> tuple[list[list[Id] | None]
 
 def open_items(items: Documents, offsets: ArrayLike | None, lengths: ArrayLike | None, noun: str) -> Source:
     """Return documents or queries as batches. Arrays on a device are read on its current stream."""
+    if isinstance(first_array(items), str):
+        raise InputError(f"got text, but a {noun} is an array of token vectors; make those with fde.Embedder.")
     shape = tuple(getattr(items, "shape", ()))
     if len(shape) == 2 and offsets is None:
         raise InputError(f"got one array of shape {shape}; for one {noun} give [{noun}], or add offsets=.")

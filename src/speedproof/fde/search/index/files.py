@@ -30,7 +30,7 @@ from speedproof.fde.search.index.manifest import (
     write_manifest,
 )
 from speedproof.fde.search.index.settings import Settings
-from speedproof.files.atomic import naming_full_disk
+from speedproof.files.atomic import atomic_write, naming_full_disk
 
 LOCK_NAME = ".writer.lock"
 _READ_BYTES = 2**20
@@ -171,6 +171,7 @@ def changing(files: DataFiles) -> Iterator[Change]:
     folder = files.folder
     for name, record in files.manifest.files.items():
         files.verify(name, record)  # What is appended to a file that has been cut short would land in the wrong place.
+        _unshare(files.path(name))
     _remove_leftovers(files)
     change = Change(folder, files.manifest)
     try:
@@ -180,6 +181,13 @@ def changing(files: DataFiles) -> Iterator[Change]:
         # Only the disk knows whether an interrupted commit took effect. If this fails, the next writer tries again.
         with suppress(OSError, InputError):
             _remove_leftovers(DataFiles(folder, parse_manifest(folder, read_manifest_bytes(folder))))
+
+
+def _unshare(path: Path) -> None:
+    """Give a file its own data if it has hard links, as a backup may make. A change would otherwise alter that too."""
+    if path.stat().st_nlink > 1:
+        with atomic_write(path) as temporary:
+            shutil.copyfile(path, temporary)
 
 
 def _remove_leftovers(files: DataFiles) -> None:
