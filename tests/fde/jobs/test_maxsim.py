@@ -8,15 +8,10 @@ from speedproof.fde.jobs import inputs
 from speedproof.fde.workload import Fde
 from speedproof.testing import check_workload
 
+from fde.jobs.preparing import prepared
 from fde.sample_documents import DOCS, FLAT, LENGTHS
 from fde.sample_queries import QUERIES, QUERY_LENGTHS, assert_scores
 from support import shared_data
-
-
-def prepared(case):
-    """The data of a case that is small enough for one block of documents."""
-    Fde().check_case(case)
-    return {key: value for block in Fde().prepare(case, np.random.default_rng(0)) for key, value in block.items()}
 
 
 def scores_of(data):

@@ -7,15 +7,14 @@ from speedproof import InputError, fde
 from speedproof.fde.workload import Fde
 from speedproof.testing import check_workload
 
+from fde.jobs import preparing
 from support import shared_data, unit_tokens
 
 OWN_SCORES = "Each hit has its own score"
 
 
 def prepared(case):
-    case = {"job": "search", **case}
-    Fde().check_case(case)
-    return {key: value for block in Fde().prepare(case, np.random.default_rng(0)) for key, value in block.items()}
+    return preparing.prepared({"job": "search", **case})
 
 
 @pytest.fixture(scope="module")

@@ -1,17 +1,17 @@
 """The least work that a case counts is no more than its CUDA code really does."""
 
-import numpy as np
 import pytest
 
 from speedproof import device
 from speedproof.fde.workload import Fde
 
+from fde.jobs.preparing import prepared
+
 
 @pytest.mark.emulator
 @pytest.mark.parametrize("case", ["maxsim_tiny", "search_tiny"])
 def test_a_bound_counts_no_more_than_the_cuda_code_really_does(case):
-    blocks = Fde().prepare(Fde.cases[case], np.random.default_rng(0))
-    data = {key: value for block in blocks for key, value in block.items()}  # These cases have one block of documents.
+    data = prepared(Fde.cases[case])
     device.reset_counters()
     list(Fde().cuda(data, device.get_device("emulated")))
     counted = device.counters()["emulated"]

@@ -1,40 +1,18 @@
-import functools
 import shlex
-import sys
-from typing import NamedTuple
 
 import numpy as np
 import pytest
-import typer.main
-
-from speedproof import cli
 
 from fde.search.samples import documents
 
-# Typer builds every command of the program for each run, which takes longer than indexing a small file.
-_get_command_once = functools.cache(typer.main.get_command)
-
-
-class CommandResult(NamedTuple):
-    status: int
-    stdout: str
-    stderr: str
-
 
 @pytest.fixture
-def fde_command(tmp_path, monkeypatch, capfd):
-    """Run a line that follows `speedproof fde`, in this process and in the temporary folder."""
-    monkeypatch.chdir(tmp_path)
-    # The command's signal handlers and its format for notes would outlive the test.
-    monkeypatch.setattr(cli, "_set_up_process", lambda: None)
-    monkeypatch.setattr(typer.main, "get_command", _get_command_once)
+def fde_command(run_fde, capfd):
+    """Run a line that follows `speedproof fde`, and return only what that line prints."""
 
     def run(line):
         capfd.readouterr()
-        monkeypatch.setattr(sys, "argv", ["speedproof", "fde", *shlex.split(line)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return CommandResult(stop.value.code, *capfd.readouterr())
+        return run_fde(*shlex.split(line))
 
     return run
 
