@@ -151,8 +151,8 @@ class SearchIndex:
         folder
             The folder that `create` was given.
         verify
-            Whether to compare all data with their checksums, at about a gigabyte a second. If false, only a twentieth
-            is read: enough to keep a search safe, but not to notice every wrong bit.
+            Whether to compare all data with their checksums. If false, the largest files are skipped. A search is then
+            still safe, but a wrong bit in those files goes unnoticed.
         wait_seconds
             How long a change waits for another writer before it raises `speedproof.errors.BusyError`.
 
