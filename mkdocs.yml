@@ -52,6 +52,8 @@ nav:
       - evaluation.md
       - fde.md
       - particles.md
+      - games.md
+      - particles-files.md
       - painn.md
       - spectra.md
       - grids.md

@@ -23,7 +23,8 @@ A map of the package:
 
 from speedproof.particles import compat  # noqa: F401  (importing it registers the old module paths)
 from speedproof.particles.api.estimates import adaptive_bandwidth, gaussian_kde, histogram, select_bandwidth
-from speedproof.particles.api.solve import solve_fp_system, solve_mfg
+from speedproof.particles.api.game import solve_mfg
+from speedproof.particles.api.solve import solve_fp_system
 from speedproof.particles.api.steps import apply_boundary, interpolate, sample_from_density
 
 __all__ = [

@@ -21,19 +21,17 @@ from speedproof.device.dispatch import device_of
 from speedproof.errors import InputError, SpeedproofWarning
 from speedproof.particles.cuda import arrays
 from speedproof.particles.numerics.constants import BOUNDARIES
-from speedproof.particles.types import Costs, Estimator, Grid, Problem
+from speedproof.particles.types import Estimator, Grid, Problem
 
 MAX_PARTICLES = 250_000_000
 MAX_STEPS = 1_000_000
 MAX_AXIS_NODES = 2**22
 MAX_NODES = 2**24
 MAX_DENSITY_VALUES = 2**28
-MAX_GAME_VALUES = 2**24
-MAX_ITERATIONS = 100_000
 RULES = ("scott", "silverman")
 VARIANTS = ("binned", "direct", "mixed", "torch")
 
-_MIN_SOLVER_NODES = 3  # The one-sided gradient at a wall reads three nodes.
+MIN_SOLVER_NODES = 3  # The one-sided gradient at a wall reads three nodes.
 _MAX_CELLS_PER_STEP = 1e12
 _MAX_MASS_ERROR = 0.1
 _FLAT_WIDTH = 2  # A kernel this many lengths of a bounded axis wide is flat on it, to 3e-9.
@@ -264,7 +262,7 @@ def require_problem(
     """Return the problem that these arguments of `solve_fp_system` state."""
     count = require_particle_count(num_particles)
     seed = require_seed(seed)
-    m0 = require_density("m0", m0, _MIN_SOLVER_NODES)
+    m0 = require_density("m0", m0, MIN_SOLVER_NODES)
     grid = require_grid(bounds, m0.shape, require_boundary(boundary), "m0")
     U = require_frames("U", U, m0.shape, Nt)
     problem = Problem(
@@ -281,13 +279,6 @@ def require_problem(
     return problem
 
 
-def flat_potential(m0: object, Nt: object) -> np.ndarray:
-    """Return a frame of zeros, which stands for a game's U until that is solved for. A game must have `Nt`."""
-    shape = require_field("m0", m0, _MIN_SOLVER_NODES).shape
-    require_int("Nt", Nt, 1, MAX_STEPS)
-    return np.zeros(shape)
-
-
 def check_step_length(problem: Problem) -> None:
     """Refuse a step so long that float64 would lose the particle's place in the domain."""
     spacing = float(problem.grid.spacing.min())
@@ -301,45 +292,6 @@ def check_step_length(problem: Problem) -> None:
             f"one step could move a particle {cells:.1e} cells; the limit is {_MAX_CELLS_PER_STEP:g}. "
             "Check the units of U, sigma, T and bounds."
         )
-
-
-def require_costs(
-    problem: Problem,
-    *,
-    terminal_cost: object,
-    running_cost: object,
-    congestion: object,
-    damping: object,
-    tolerance: object,
-    max_iterations: object,
-) -> Costs:
-    """Return the costs that these arguments of `solve_mfg` state. The problem's U is `flat_potential`."""
-    shape = problem.grid.shape
-    terminal = require_field("terminal_cost", terminal_cost, 1)
-    if terminal.shape != shape:
-        raise InputError(
-            f"terminal_cost has shape {terminal.shape}, but m0 has {shape}.", arguments=("terminal_cost", "m0")
-        )
-    if problem.grid.boundary == "absorbing":
-        raise InputError(
-            "a game's boundary is 'reflecting' or 'periodic'; it has no cost for leaving.", arguments=("boundary",)
-        )
-    if problem.U.size > MAX_GAME_VALUES:
-        raise InputError(f"a game takes {MAX_GAME_VALUES:,} frames times nodes, not {problem.U.size:,}.")
-    require_number("coefCT", problem.coefCT, 0)
-
-    running = problem.U  # Zeros at every frame.
-    if running_cost is not None:
-        running_cost = require_host_array("running_cost", running_cost)
-        running = require_frames("running_cost", running_cost, shape, problem.frames - 1)
-    return Costs(
-        terminal,
-        running,
-        require_number("congestion", congestion),
-        require_number("damping", damping, 1 / MAX_VALUE, 1),
-        require_number("tolerance", tolerance, 0),
-        require_int("max_iterations", max_iterations, 1, MAX_ITERATIONS),
-    )
 
 
 def require_points(name: str, value: DeviceArray, ndim: int | None, min_count: int = 1) -> np.ndarray | DeviceArray:

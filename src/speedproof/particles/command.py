@@ -16,9 +16,10 @@ from speedproof.files.resume import SavedWork, resumable_job
 from speedproof.particles import checks, plot
 from speedproof.particles.dispatch import Solver
 from speedproof.particles.games.equilibrium import best_response, find_equilibrium
+from speedproof.particles.games.types import Costs, Game
 from speedproof.particles.io import output
 from speedproof.particles.io.settings import Calculation, Settings, load_calculation
-from speedproof.particles.types import Costs, Game, Problem
+from speedproof.particles.types import Problem
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,8 @@ from speedproof.core.progress import progress
 from speedproof.errors import SpeedproofWarning
 from speedproof.particles import checks
 from speedproof.particles.dispatch import Solver
-from speedproof.particles.types import Costs, Game, Problem
+from speedproof.particles.games.types import Costs, Game
+from speedproof.particles.types import Problem
 
 _HISTORY = 8  # The earlier iterates that Anderson's method mixes with the latest.
 _RIDGE = 1e-4  # Successive gaps are nearly parallel, so their Gram matrix needs this much more on its diagonal.

@@ -21,9 +21,11 @@ from speedproof.device.arrays import require_host_array
 from speedproof.errors import InputError
 from speedproof.particles import checks
 from speedproof.particles.dispatch import Solver, open_solver
+from speedproof.particles.games.checks import flat_potential, require_costs
+from speedproof.particles.games.types import Costs
 from speedproof.particles.io.fields import FieldSource, check_coordinates, parse_source, read_field, shape_for_nodes
 from speedproof.particles.io.stored_field import FIELDS, Field
-from speedproof.particles.types import Costs, Problem
+from speedproof.particles.types import Problem
 
 _GAME_KEYS = ("terminal_cost", "congestion", "running_cost", "damping", "tolerance", "max_iterations")
 _REQUIRED_TO_SOLVE = ("m0", "U", "bounds", "T", "sigma")
@@ -187,7 +189,7 @@ def build_calculation(settings: Settings) -> Calculation:
     """Check settings whose fields are arrays, as the public functions check their arguments."""
     U = settings.U
     if settings.is_game:
-        U = checks.flat_potential(settings.m0, settings.Nt)
+        U = flat_potential(settings.m0, settings.Nt)
     problem = checks.require_problem(
         settings.m0,
         U,
@@ -202,7 +204,7 @@ def build_calculation(settings: Settings) -> Calculation:
     )
     costs = None
     if settings.is_game:
-        costs = checks.require_costs(
+        costs = require_costs(
             problem,
             terminal_cost=settings.terminal_cost,
             running_cost=settings.running_cost,
