@@ -1,0 +1,1 @@
+"""The kernel density at scattered points, and the Improved Sheather-Jones bandwidth."""
