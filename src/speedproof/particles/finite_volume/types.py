@@ -9,7 +9,12 @@ NO_EXIT = -1
 
 @dataclass(frozen=True, eq=False)
 class Domain:
-    """The walls, obstacles and exits on a grid's nodes. A side that isn't periodic is a wall, but for its exits."""
+    """The walls, obstacles and exits on a grid's nodes. A side that isn't periodic is a wall, but for its exits.
+
+    A node's cell reaches halfway to its neighbours. An obstacle fills the cells of its nodes, so its surface is half
+    a spacing beyond them, and a free node beside it has a whole cell. An exit is as wide as the cells of its nodes:
+    k nodes along a wall make a door of k spacings, or half a spacing less if one of them is a corner.
+    """
 
     periodic: tuple[bool, ...]
     """For each axis. The last node of a periodic axis is the first one again."""

@@ -1,0 +1,230 @@
+"""The rates of the edges and the fluxes along them, for a vector of slots at a time.
+
+Lengths are in spacings, and times in frames. The Scharfetter-Gummel flux along an edge is
+
+    F = forward * m[tail] - backward * m[head].
+
+The two rates are in the ratio exp(P), where P = velocity / diffusion is the cell Péclet number, so F is zero for a
+Gibbs density. But F is the flux at a point that lies `lag` = 1/2 - 1/P + 1/(exp(P) - 1) spacings upwind of the edge's
+middle. With little noise the lag is 1/2, and F is the first-order upwind flux, which smears a density out. Two
+corrections move it back to the middle: one for the slope of the velocity, and one for the slope of F itself. Each only
+scales F by a factor between 0 and 2, so Gibbs densities stay exact and the density stays non-negative.
+"""
+
+import math
+
+from speedproof.cpu.jit import helper, subroutine
+from speedproof.cpu.llvm import Vector
+from speedproof.cpu.pointers import Pointer, advance, scratch
+from speedproof.cpu.simd import DOUBLE_LANES, copy_sign, maximum, minimum, multiply_add, store
+from speedproof.cpu.simd import load_doubles as load
+from speedproof.cpu.simd import splat_doubles as splat
+
+FORWARD, BACKWARD, LAG = range(3)
+"""The rows of an axis's rates."""
+
+_MIN_PECLET = 1e-3  # Below this, lag / P is 1/12 to nine digits, and its formula would cancel.
+_MAX_EXPONENT = 64.0  # Rates in a greater ratio than exp(64) differ only after more time than the limits allow.
+_SQUARINGS = 8
+# The Taylor series of (exp(x) - 1) / x, with the highest power first. It is exact to rounding for |x| <= 1/4.
+_SERIES = tuple(1 / math.factorial(k) for k in range(12, 0, -1))
+# Adding and subtracting this rounds a far tail to zero before it becomes subnormal, which is slow on many processors.
+_FLUSH = 1e-200
+
+
+@helper
+def _absolute(x: Vector) -> Vector:
+    return copy_sign(x, splat(1.0))
+
+
+@helper
+def _clip(x: Vector, bound: Vector) -> Vector:
+    return copy_sign(minimum(_absolute(x), bound), x)
+
+
+@helper
+def _decay(peclet: Vector) -> tuple[Vector, Vector]:
+    """Return exp(-P) and 1 - exp(-P), both to a small relative error, for P >= 0."""
+    x = minimum(peclet, splat(_MAX_EXPONENT)) * splat(-(0.5**_SQUARINGS))
+    series = splat(_SERIES[0])
+    for term in range(1, len(_SERIES)):
+        series = multiply_add(series, x, splat(_SERIES[term]))
+    kept = multiply_add(series, x, splat(1.0))
+    lost = splat(0.0) - series * x
+    for _ in range(_SQUARINGS):
+        lost = multiply_add(lost, kept, lost)
+        kept = kept * kept
+    return kept, lost
+
+
+@helper
+def _between(start: Pointer, end: Pointer, slot: int, fraction: Vector) -> Vector:
+    value = load(start, slot)
+    return multiply_add(load(end, slot) - value, fraction, value)
+
+
+@subroutine
+def set_axis_rates(
+    rates: Pointer,
+    velocities: tuple[Pointer, Pointer],
+    time: float,
+    diffusion: float,
+    gates: Pointer,
+    stride: int,
+    slot_count: int,
+    slots: tuple[int, int],
+) -> None:
+    """Compute one axis's `rates` in a range of `slots`, at `time` between two frames that have these `velocities`."""
+    start, end = velocities
+    fraction = splat(time)
+    half = splat(0.5)
+    inverse_diffusion = splat(1 / diffusion)
+    for slot in range(slots[0], slots[1], DOUBLE_LANES):
+        velocity = _between(start, end, slot, fraction)
+        speed = _absolute(velocity)
+        peclet = speed * inverse_diffusion
+        ratio, lost = _decay(peclet)
+
+        # lag / P is flat near P = 0, so a floor on P changes nothing.
+        floored = maximum(peclet, splat(_MIN_PECLET))
+        lost = maximum(lost, splat(-math.expm1(-_MIN_PECLET)))
+        lag_per_peclet = ((splat(1.0) - half * lost) * floored - lost) / (lost * floored * floored)
+        lag = lag_per_peclet * peclet
+
+        # The slope is limited, so that a kink in U or a wall doesn't spoil the edges beside it.
+        behind = velocity - _between(start, end, slot - stride, fraction)
+        ahead = _between(start, end, slot + stride, fraction) - velocity
+        slope = _clip(half * (behind + ahead), splat(2.0) * minimum(_absolute(behind), _absolute(ahead)))
+        scale = splat(1.0) - _clip(lag_per_peclet * slope * inverse_diffusion, half)
+
+        downhill = scale * multiply_add(speed, half + lag, splat(diffusion))
+        uphill = downhill * ratio
+        is_forward = half + copy_sign(half, velocity)
+        is_backward = splat(1.0) - is_forward
+        forward = is_forward * downhill + is_backward * uphill
+        backward = is_forward * uphill + is_backward * downhill
+        store(rates, FORWARD * slot_count + slot, forward * load(gates, slot))
+        store(rates, BACKWARD * slot_count + slot, backward * load(gates, slot_count + slot))
+        store(rates, LAG * slot_count + slot, copy_sign(lag, velocity))
+
+
+@subroutine
+def fastest_outflow(
+    rates: Pointer, inverse_widths: Pointer, strides: Pointer, axes: int, slot_count: int, slots: tuple[int, int]
+) -> float:
+    """Return the greatest rate at which any cell can lose its mass. An Euler step of 1 / rate can just empty it."""
+    fastest = splat(0.0)
+    for slot in range(slots[0], slots[1], DOUBLE_LANES):
+        total = splat(0.0)
+        for axis in range(axes):
+            ahead = advance(rates, 3 * axis * slot_count + slot)
+            behind = advance(ahead, -strides[axis])
+            forward = load(ahead, FORWARD * slot_count) * _greatest_correction(load(ahead, LAG * slot_count))
+            backward = load(behind, BACKWARD * slot_count) * _greatest_correction(load(behind, LAG * slot_count))
+            total = multiply_add(forward + backward, load(inverse_widths, axis * slot_count + slot), total)
+        fastest = maximum(total, fastest)
+
+    lanes = scratch(DOUBLE_LANES, 0.0)
+    store(lanes, 0, fastest)
+    result = 0.0
+    for lane in range(DOUBLE_LANES):
+        result = max(result, lanes[lane])
+    return result
+
+
+@helper
+def _greatest_correction(lag: Vector) -> Vector:
+    return multiply_add(_absolute(lag), splat(2.0), splat(1.0))
+
+
+@helper
+def _corrected(behind: Vector, flux: Vector, ahead: Vector, lag: Vector) -> Vector:
+    """Return `flux`, moved by `lag` along its upwind-biased slope. The slope is limited, so that fronts don't ring."""
+    rise_behind = flux - behind
+    rise_ahead = ahead - flux
+    size = _absolute(lag)
+    change = multiply_add(lag * splat(3.0), rise_behind + rise_ahead, size * (rise_ahead - rise_behind))
+    smallest = minimum(minimum(_absolute(rise_behind), _absolute(rise_ahead)), _absolute(flux))
+    return flux + _clip(change * splat(1 / 6), (size + size) * smallest)
+
+
+@helper
+def _rate(rates: tuple[Pointer, Pointer], offset: int, fraction: Vector, is_varying: bool) -> Vector:
+    if is_varying:
+        return _between(rates[0], rates[1], offset, fraction)
+    return load(rates[0], offset)
+
+
+@helper
+def _flux(
+    density: Pointer,
+    rates: tuple[Pointer, Pointer],
+    row: int,
+    slot: int,
+    stride: int,
+    slot_count: int,
+    fraction: Vector,
+    is_varying: bool,
+) -> Vector:
+    forward = _rate(rates, (row + FORWARD) * slot_count + slot, fraction, is_varying)
+    backward = _rate(rates, (row + BACKWARD) * slot_count + slot, fraction, is_varying)
+    return forward * load(density, slot) - backward * load(density, slot + stride)
+
+
+@subroutine
+def take_stage(
+    out: Pointer,
+    terms: tuple[Pointer, Pointer, Pointer],
+    weights: tuple[float, float, float, float],
+    rates: tuple[Pointer, Pointer],
+    time: float,
+    inverse_widths: Pointer,
+    strides: Pointer,
+    axes: int,
+    slot_count: int,
+    slots: tuple[int, int],
+) -> None:
+    """Write a weighted sum of three densities, `terms`, and of the rate of change of the first of them.
+
+    The rates are taken at `time` on the line through the two `rates`, which are at 0 and 1. Both nodes of an edge work
+    out its flux, so ranges of slots are independent. `out` may be the second or the third term.
+    """
+    density = terms[0]
+    fraction = splat(time)
+    is_varying = time != 0
+    for slot in range(slots[0], slots[1], DOUBLE_LANES):
+        change = splat(0.0)
+        for axis in range(axes):
+            stride = strides[axis]
+            row = 3 * axis
+            far_behind = _flux(density, rates, row, slot - 2 * stride, stride, slot_count, fraction, is_varying)
+            behind = _flux(density, rates, row, slot - stride, stride, slot_count, fraction, is_varying)
+            ahead = _flux(density, rates, row, slot, stride, slot_count, fraction, is_varying)
+            far_ahead = _flux(density, rates, row, slot + stride, stride, slot_count, fraction, is_varying)
+            lags = (row + LAG) * slot_count + slot
+            inflow = _corrected(far_behind, behind, ahead, _rate(rates, lags - stride, fraction, is_varying))
+            outflow = _corrected(behind, ahead, far_ahead, _rate(rates, lags, fraction, is_varying))
+            change = multiply_add(inflow - outflow, load(inverse_widths, axis * slot_count + slot), change)
+
+        total = change * splat(weights[3])
+        total = multiply_add(load(terms[0], slot), splat(weights[0]), total)
+        total = multiply_add(load(terms[1], slot), splat(weights[1]), total)
+        total = multiply_add(load(terms[2], slot), splat(weights[2]), total)
+        store(out, slot, (total + splat(_FLUSH)) - splat(_FLUSH))
+
+
+@subroutine
+def clip_and_weigh(density: Pointer, volumes: Pointer, slots: tuple[int, int]) -> float:
+    """Raise the negative values of `density` to zero, and return its mass."""
+    masses = splat(0.0)
+    for slot in range(slots[0], slots[1], DOUBLE_LANES):
+        values = maximum(load(density, slot), splat(0.0))
+        store(density, slot, values)
+        masses = multiply_add(values, load(volumes, slot), masses)
+
+    lanes = scratch(DOUBLE_LANES, 0.0)
+    store(lanes, 0, masses)
+    mass = 0.0
+    for lane in range(DOUBLE_LANES):
+        mass += lanes[lane]
+    return mass

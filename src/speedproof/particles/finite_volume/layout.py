@@ -1,0 +1,123 @@
+"""The nodes and edges of a domain as flat arrays, in which a neighbour is always the same distance away.
+
+The rows of the grid follow each other, and a slot is a place in these arrays. On each axis, a slot also stands for
+the edge from its node to the next one. A wall needs no special code: the edge that would cross it is closed. A periodic
+axis leaves out its last node, and has ghosts at both ends, which repeat the nodes of the other end.
+"""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from speedproof.cpu.simd import DOUBLE_LANES
+from speedproof.particles.finite_volume.types import NO_EXIT, Domain
+
+GHOSTS = 3
+"""A node's fluxes depend on the potential up to this many nodes away."""
+
+
+class Layout(NamedTuple):
+    """Where the nodes are. Lengths are in spacings. Before and after the nodes are empty slots, which may be read."""
+
+    first: int
+    """The first slot that the kernels compute."""
+    vectors: int
+    """The number of vectors of slots that they compute."""
+    strides: np.ndarray
+    """(axes,): the distance in slots to the next node."""
+    node_slots: np.ndarray
+    """(nodes,): the slot of each node of the flattened grid."""
+    ghosts: np.ndarray
+    """(2, ghosts): the slot of each ghost, and the slot that it repeats."""
+    exits: np.ndarray
+    """(2, nodes on exits): the slot of each, and the number of its exit."""
+    edge_nodes: np.ndarray
+    """(axes, 2, slots): the nodes at an edge's two ends, where U is read. Both are 0 if the edge is closed."""
+    gates: np.ndarray
+    """(axes, 2, slots): 1 if mass may move forwards along the edge, else 0; and the same for backwards."""
+    inverse_widths: np.ndarray
+    """(axes, slots): 1 over the cell's width, or 0 if the slot is empty or a ghost."""
+    volumes: np.ndarray
+    """(slots,): the product of the cell's widths, or 0 if the slot is empty or a ghost."""
+
+
+class _Axis(NamedTuple):
+    """The places along one axis, ghosts included."""
+
+    nodes: np.ndarray
+    """The node at each place."""
+    widths: np.ndarray
+    """The cell's width at each place, or 0 for a ghost."""
+    places: np.ndarray
+    """The place of each node."""
+
+
+def _axis(size: int, is_periodic: bool) -> _Axis:
+    nodes = np.arange(size)
+    if not is_periodic:
+        widths = np.ones(size)
+        widths[0] = widths[-1] = 0.5
+        return _Axis(nodes, widths, nodes)
+    period = size - 1
+    return _Axis(np.arange(-GHOSTS, period + GHOSTS) % period, np.pad(np.ones(period), GHOSTS), nodes % period + GHOSTS)
+
+
+def _flat_indices(indices: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """Return the flat index, in an array of `shape`, of each combination of the axes' `indices`."""
+    if len(indices) == 1:
+        return indices[0]
+    return indices[0][:, None] * shape[1] + indices[1]
+
+
+def lay_out(domain: Domain) -> Layout:
+    """Return the flat arrays of `domain`."""
+    shape = domain.blocked.shape
+    axes = [_axis(size, is_periodic) for size, is_periodic in zip(shape, domain.periodic, strict=True)]
+    padded_shape = tuple(len(axis.nodes) for axis in axes)
+    strides = np.array([*padded_shape[1:], 1])
+    nodes = _flat_indices([axis.nodes for axis in axes], shape)
+    first = DOUBLE_LANES * -(-2 * int(strides[0]) // DOUBLE_LANES)
+    vectors = -(-nodes.size // DOUBLE_LANES)
+    slot_count = 2 * first + vectors * DOUBLE_LANES
+
+    def as_grid(flat: np.ndarray) -> np.ndarray:
+        return flat[first : first + nodes.size].reshape(padded_shape)
+
+    volumes = np.zeros(slot_count)
+    as_grid(volumes)[:] = functools.reduce(np.multiply.outer, [axis.widths for axis in axes])
+    is_real = as_grid(volumes) > 0
+    is_free = ~domain.blocked.ravel()[nodes]
+    exit_numbers = domain.exits.ravel()[nodes]
+    is_exit = exit_numbers != NO_EXIT
+
+    edge_nodes = np.zeros((len(axes), 2, slot_count), np.uint32)
+    gates = np.zeros((len(axes), 2, slot_count))
+    inverse_widths = np.zeros((len(axes), slot_count))
+    for number, axis in enumerate(axes):
+        tails = (*[slice(None)] * number, slice(None, -1))
+        heads = (*[slice(None)] * number, slice(1, None))
+        is_open = is_free[tails] & is_free[heads]
+        # The edge across a seam ends at the axis's last node, not at its first, so U may slope all the way round.
+        as_grid(edge_nodes[number, 0])[tails] = nodes[tails] * is_open
+        as_grid(edge_nodes[number, 1])[tails] = (nodes[tails] + (*shape[1:], 1)[number]) * is_open
+        as_grid(gates[number, 0])[tails] = is_open & ~is_exit[tails]
+        as_grid(gates[number, 1])[tails] = is_open & ~is_exit[heads]
+        widths = axis.widths.reshape(-1, *[1] * (len(axes) - 1 - number))
+        np.divide(1.0, widths, out=as_grid(inverse_widths[number]), where=is_real)
+
+    node_slots = first + _flat_indices([axis.places for axis in axes], padded_shape).ravel()
+    ghosts = np.flatnonzero(~is_real)
+    exits = np.flatnonzero(is_exit & is_real)
+    return Layout(
+        first,
+        vectors,
+        strides,
+        node_slots,
+        ghosts=np.array([first + ghosts, node_slots[nodes.ravel()[ghosts]]]),
+        exits=np.array([first + exits, exit_numbers.ravel()[exits]]),
+        edge_nodes=edge_nodes,
+        gates=gates,
+        inverse_widths=inverse_widths,
+        volumes=volumes,
+    )
