@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias, TypeGuard
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.base import BaseContext
@@ -30,6 +30,12 @@ def target_features() -> list[str]:
     """Return the processor features that Numba compiles for, such as "+avx2". `NUMBA_CPU_FEATURES` overrides them."""
     _triple, _processor, features = cpu_target.target_context.codegen().magic_tuple()
     return features.split(",")
+
+
+def target_machine() -> binding.TargetMachine:
+    """Return a new description of the processor that Numba compiles for. An LLVM engine takes it over."""
+    triple, processor, features = cpu_target.target_context.codegen().magic_tuple()
+    return binding.Target.from_triple(triple).create_target_machine(cpu=processor, features=features, jit=True)
 
 
 def add_to_cache_name(function: Callable[..., object], suffix: str) -> None:

@@ -24,6 +24,7 @@ A map of the package:
 from speedproof.particles import compat  # noqa: F401  (importing it registers the old module paths)
 from speedproof.particles.api.estimates import adaptive_bandwidth, gaussian_kde, histogram, select_bandwidth
 from speedproof.particles.api.game import solve_mfg
+from speedproof.particles.api.simulate import simulate
 from speedproof.particles.api.solve import solve_fp_system
 from speedproof.particles.api.steps import apply_boundary, interpolate, sample_from_density
 
@@ -35,6 +36,7 @@ __all__ = [
     "interpolate",
     "sample_from_density",
     "select_bandwidth",
+    "simulate",
     "solve_fp_system",
     "solve_mfg",
 ]

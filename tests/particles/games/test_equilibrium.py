@@ -73,5 +73,7 @@ def test_a_pickled_game_loads_under_its_old_module(crowd):
     # Protocol 0 spells the module's name as a line of text.
     pickled = pickle.dumps(crowd, protocol=0)
     assert b"speedproof.particles.games.types\nGame" in pickled
-    loaded = pickle.loads(pickled.replace(b"speedproof.particles.games.types\nGame", b"speedproof.particles.game\nGame"))
+    loaded = pickle.loads(
+        pickled.replace(b"speedproof.particles.games.types\nGame", b"speedproof.particles.game\nGame")
+    )
     assert loaded.residual == crowd.residual

@@ -6,7 +6,7 @@ import math
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,8 +28,19 @@ _METADATA_BYTES = 2**16
 _VALUE_BYTES = 8
 
 
+def create_file(
+    path: Path, file_format: str, problem: Problem, value_count: int
+) -> AbstractContextManager["h5py.File"]:
+    """Return `create_hdf5` for a problem, with room for its masses and its nodes too."""
+    return create_hdf5(path, file_format, _times(problem), value_count + problem.frames + sum(problem.grid.shape))
+
+
+def _times(problem: Problem) -> np.ndarray:
+    return problem.dt * np.arange(problem.frames)
+
+
 @contextmanager
-def create_file(path: Path, file_format: str, problem: Problem, value_count: int) -> Iterator["h5py.File"]:
+def create_hdf5(path: Path, file_format: str, times: np.ndarray, value_count: int) -> Iterator["h5py.File"]:
     """Yield an HDF5 file with room for `value_count` float64, which appears at `path` once the block succeeds."""
     require_package("h5py", f"writing {path}")
     import h5py
@@ -44,15 +55,14 @@ def create_file(path: Path, file_format: str, problem: Problem, value_count: int
                 f"{path}: needs {needed_bytes / 1e9:,.1f} GB, but its disk has {free_bytes / 1e9:,.1f} GB free."
             )
         # HDF5 crashes the process after a write has failed, so the room is taken first. Opening the file gives it
-        # back, so it is taken again, now also for the values, the times, the masses and the nodes.
+        # back, so it is taken again, now also for the values and the times.
         _reserve(temporary, _METADATA_BYTES)
         with h5py.File(temporary, "w", locking=False) as file:
-            small_values = 2 * problem.frames + sum(problem.grid.shape)
-            _reserve(temporary, _METADATA_BYTES + needed_bytes + _VALUE_BYTES * small_values)
+            _reserve(temporary, _METADATA_BYTES + needed_bytes + times.nbytes)
             file.attrs.update(
                 format=file_format, format_version=FORMAT_VERSION, speedproof_version=speedproof.__version__
             )
-            file["t"] = problem.dt * np.arange(problem.frames)
+            file["t"] = times
             yield file
             file.flush()
             used_bytes = file.id.get_filesize()
@@ -78,8 +88,8 @@ def write_result(
 
 
 @contextmanager
-def open_trajectories(path: object, problem: Problem) -> Iterator[Callable[[Iterator[PathPiece]], None] | None]:
-    """Yield a function that writes the problem's paths to the file at `path`, or None if `path` is None."""
+def open_paths(path: object, times: np.ndarray, count: int, ndim: int) -> Iterator[Callable[[PathPiece], None] | None]:
+    """Yield a function that writes a piece of the paths to the file at `path`, or None if `path` is None."""
     if path is None:
         yield None
         return
@@ -88,21 +98,35 @@ def open_trajectories(path: object, problem: Problem) -> Iterator[Callable[[Iter
             f"trajectories is {path!r:.60}; name the HDF5 file to write, such as 'paths.h5'.",
             arguments=("trajectories",),
         )
-    shape: tuple[int, ...] = (problem.frames, problem.count)
-    if problem.grid.ndim == 2:
-        shape = (*shape, 2)
-    with create_file(Path(path), "particle trajectories", problem, math.prod(shape)) as file:
-        yield functools.partial(_write_paths, file.create_dataset("positions", shape, np.float64))
+    shape: tuple[int, ...] = (len(times), count)
+    if ndim > 1:
+        shape = (*shape, ndim)
+    with create_hdf5(Path(path), "particle trajectories", times, math.prod(shape)) as file:
+        yield functools.partial(_write_piece, file.create_dataset("positions", shape, np.float64))
 
 
-def _write_paths(dataset: "h5py.Dataset", pieces: Iterator[PathPiece]) -> None:
-    with progress("Writing trajectories", math.prod(dataset.shape[:2])) as advance:
+def _write_piece(dataset: "h5py.Dataset", piece: PathPiece) -> None:
+    frame_count, particle_count, ndim = piece.positions.shape
+    frames = slice(piece.first_frame, piece.first_frame + frame_count)
+    particles = slice(piece.first_particle, piece.first_particle + particle_count)
+    if ndim == 1:
+        dataset[frames, particles] = piece.positions[..., 0]
+    else:
+        dataset[frames, particles] = piece.positions
+
+
+@contextmanager
+def open_trajectories(path: object, problem: Problem) -> Iterator[Callable[[Iterator[PathPiece]], None] | None]:
+    """Yield a function that writes all the problem's paths to the file at `path`, or None if `path` is None."""
+    with open_paths(path, _times(problem), problem.count, problem.grid.ndim) as write_piece:
+        if write_piece is None:
+            yield None
+        else:
+            yield functools.partial(_write_paths, write_piece, problem.frames * problem.count)
+
+
+def _write_paths(write_piece: Callable[[PathPiece], None], total: int, pieces: Iterator[PathPiece]) -> None:
+    with progress("Writing trajectories", total) as advance:
         for piece in pieces:
-            frame_count, particle_count, ndim = piece.positions.shape
-            frames = slice(piece.first_frame, piece.first_frame + frame_count)
-            particles = slice(piece.first_particle, piece.first_particle + particle_count)
-            if ndim == 1:
-                dataset[frames, particles] = piece.positions[..., 0]
-            else:
-                dataset[frames, particles] = piece.positions
-            advance(frame_count * particle_count)
+            write_piece(piece)
+            advance(math.prod(piece.positions.shape[:2]))

@@ -1,0 +1,87 @@
+"""A drift or a noise that is a Python function."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+
+import numpy as np
+
+from speedproof.core.arguments import require_real_array
+from speedproof.errors import InputError
+from speedproof.particles.sde.types import FieldFunction
+
+_TIME_NAMES = ("t", "time")
+
+
+def wrap_function(name: str, function: Callable[..., object], parameter_names: Collection[str]) -> FieldFunction:
+    """Return `function` in the form that the back ends call, with a check of each result.
+
+    Its arguments are matched by name, so that `f(x)`, `f(x, t)` and `f(t, x)` all work: `t` is the time, a parameter's
+    name gets that parameter, and the one that remains gets the positions.
+    """
+    arguments = _arguments_of(name, function, parameter_names)
+
+    def call(positions: np.ndarray, time: float, parameters: Mapping[str, float | np.ndarray]) -> np.ndarray:
+        # The function gets a copy, since it may well compute its result in place.
+        known = {**dict.fromkeys(_TIME_NAMES, time), **parameters}
+        by_position, by_keyword = [], {}
+        for argument in arguments:
+            if argument.name in known:
+                value = known[argument.name]
+            else:
+                value = positions.copy(order="K")
+            if argument.kind == argument.POSITIONAL_ONLY:
+                by_position.append(value)
+            else:
+                by_keyword[argument.name] = value
+        return _require_result(name, function(*by_position, **by_keyword), positions.shape)
+
+    return call
+
+
+def _arguments_of(
+    name: str, function: Callable[..., object], parameter_names: Collection[str]
+) -> list[inspect.Parameter]:
+    """Return the arguments that a call must fill."""
+    only_positions = [inspect.Parameter("x", inspect.Parameter.POSITIONAL_ONLY)]
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some compiled functions, such as NumPy's, have none.
+        return only_positions
+
+    known = {*_TIME_NAMES, *parameter_names}
+    arguments, others = [], []
+    for argument in signature.parameters.values():
+        if argument.kind in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD):
+            continue
+        if argument.name in known:
+            arguments.append(argument)
+        elif argument.default is argument.empty:
+            arguments.append(argument)
+            others.append(argument.name)
+    if len(others) > 1:
+        raise InputError(
+            f"{name} takes {', '.join(others)}, but only one argument gets the positions, (particles, axes). "
+            "Call the time t, and give any other in parameters.",
+            arguments=(name,),
+        )
+    return arguments
+
+
+def _require_result(name: str, result: object, shape: tuple[int, ...]) -> np.ndarray:
+    """Return a function's result as (particles, axes). A list has an entry for each axis."""
+    count, ndim = shape
+    try:
+        if isinstance(result, list | tuple) and len(result) == ndim:
+            result = np.column_stack([np.broadcast_to(np.ravel(entry), count) for entry in result])
+        values = require_real_array(f"the result of {name}", result)
+        if ndim == 1 and values.ndim == 1:
+            values = values[:, None]
+        return np.broadcast_to(values.astype(float, copy=False), shape)
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(
+            f"the result of {name} doesn't fit its positions, which have shape {shape}; "
+            "return an array like them, or a list with an array for each axis.",
+            arguments=(name,),
+        ) from None

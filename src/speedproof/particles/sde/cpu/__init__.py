@@ -1,0 +1,1 @@
+"""The tuned CPU back end of the simulator."""
