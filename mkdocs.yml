@@ -55,6 +55,9 @@ nav:
       - games.md
       - particles-files.md
       - painn.md
+      - painn-models.md
+      - painn-commands.md
+      - painn-workflow.md
       - spectra.md
       - grids.md
       - devices.md

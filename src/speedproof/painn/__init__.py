@@ -6,7 +6,8 @@ Load a model with `load_model` or `from_state_dict`. Then call `Model.predict`, 
 A map of the package:
 
 - `api/`: the public classes and functions.
-- `types.py`: a checked batch of structures, and its results.
+- `types.py`: a checked batch of structures, and a back end's results.
+- `prediction.py`: a model's answer for a batch.
 - `dispatch.py`: what a back end offers, and the choice of one for each batch.
 - `reference.py`: the network in plain torch. Read it first, since the kernels use its notation.
 - `torch_backend.py`: the reference with one improvement at a time, for comparison.

@@ -21,7 +21,8 @@ from speedproof.painn.atoms.structures import make_batch
 from speedproof.painn.dispatch import Dispatcher, OpenBackends
 from speedproof.painn.io.model_file import describe_model, write_model_file
 from speedproof.painn.network.weights import Weights
-from speedproof.painn.types import Batch, Prediction, Result
+from speedproof.painn.prediction import Prediction
+from speedproof.painn.types import Batch, Result
 
 
 class Model:

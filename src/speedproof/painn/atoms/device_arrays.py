@@ -12,7 +12,8 @@ from speedproof.device.base import Device, DeviceArray
 from speedproof.errors import InputError
 from speedproof.painn.atoms.limits import StructureError
 from speedproof.painn.atoms.structures import Structure, make_batch
-from speedproof.painn.types import Batch, Prediction
+from speedproof.painn.prediction import Prediction
+from speedproof.painn.types import Batch
 
 
 @dataclass(frozen=True, eq=False)

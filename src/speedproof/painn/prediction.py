@@ -1,0 +1,34 @@
+"""A model's answer for a batch of structures."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from speedproof.painn.types import Batch
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """A model's answer for a batch: as a `Result`, but the energies include the mean and the atom references."""
+
+    batch: Batch
+    atom_energies: np.ndarray
+    forces: np.ndarray
+    virials: np.ndarray
+
+    @property
+    def energies(self) -> np.ndarray:
+        """(structures,): the energy of each structure."""
+        starts = self.batch.starts
+        # For an empty range, `reduceat` gives the next element instead of zero, so empty structures are left out.
+        has_atoms = starts[1:] > starts[:-1]
+        energies = np.zeros(len(self.batch))
+        energies[has_atoms] = np.add.reduceat(self.atom_energies, starts[:-1][has_atoms])
+        return energies
+
+    @property
+    def stresses(self) -> np.ndarray:
+        """(structures, 3, 3): the stress of each structure, or NaN unless it is periodic on every axis."""
+        volumes = np.where(self.batch.pbc.all(axis=1), np.abs(np.linalg.det(self.batch.cells)), np.nan)
+        # A virial is symmetric but for rounding, which the mean with its transpose removes.
+        return (self.virials + self.virials.transpose(0, 2, 1)) / (2 * volumes[:, None, None])
