@@ -1,17 +1,25 @@
 """The solver of the Fokker-Planck equation."""
 
 import os
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from speedproof.core.arguments import MAX_VALUE, require_choice, require_number
 from speedproof.device import Device
 from speedproof.device.arrays import device_for_result, on_stream_of
 from speedproof.device.base import DeviceArray
+from speedproof.errors import InputError
 from speedproof.particles import checks
 from speedproof.particles.api.callers import as_kind_of, first_on_a_device, on_host
 from speedproof.particles.dispatch import open_solver
+from speedproof.particles.finite_volume import solver as grid_solver
+from speedproof.particles.finite_volume.domain import require_domain
 from speedproof.particles.io.output import open_trajectories
+from speedproof.particles.types import Problem
+
+Density = np.ndarray | DeviceArray
 
 
 def solve_fp_system(
@@ -23,7 +31,7 @@ def solve_fp_system(
     sigma: float,
     coefCT: float = 0.5,
     num_particles: int = 5000,
-    boundary: str = "periodic",
+    boundary: str | Sequence[str | Sequence[str]] | Mapping[str, str] = "periodic",
     bandwidth: str | ArrayLike = "scott",
     seed: int = 0,
     density: str = "kde",
@@ -34,10 +42,15 @@ def solve_fp_system(
     torch_device: object = None,
     backend: str | Device = "auto",
     keep_on_gpu: bool = False,
-) -> np.ndarray | DeviceArray:
-    """Solve the Fokker-Planck equation, by following particles that obey dX = -coefCT grad U dt + sigma dW.
+    method: str = "particles",
+    obstacles: ArrayLike | None = None,
+    exits: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    return_escaped: bool = False,
+) -> Density | tuple[Density, dict[str, Density]]:
+    """Solve the Fokker-Planck equation for the density of particles that obey dX = -coefCT grad U dt + sigma dW.
 
-    The particles start from `m0` and take Euler-Maruyama steps. Their density is estimated after every step.
+    By default, particles start from `m0` and take Euler-Maruyama steps, and their density is estimated after every
+    step. With `method="grid"`, mass flows between the cells round the nodes instead.
 
     Parameters
     ----------
@@ -45,7 +58,8 @@ def solve_fp_system(
         The starting density at each node, read as piecewise linear. It need not be normalised. Each axis has at
         least 3 nodes.
     U : array_like, shape (Nt + 1, *m0.shape)
-        The potential at each time and node. The step from time n uses `U[n]`. With `Nt`, it may be a single frame.
+        The potential at each time and node. With `Nt`, it may be a single frame. The particles' step from time n
+        uses `U[n]`. The grid method reads U as linear in time between the frames.
     bounds : array_like, shape (2,) or (axes, 2)
         The domain's ends, `(low, high)`, or one pair for each axis. The nodes are evenly spaced, and include both
         ends, also where the boundary is periodic.
@@ -57,8 +71,10 @@ def solve_fp_system(
         The drift is `-coefCT * grad U`.
     num_particles : int
         The error of the kernel estimate falls as this number to the power -2/5 in 1-D, and -1/3 in 2-D.
-    boundary : {"periodic", "reflecting", "absorbing"}
+    boundary : {"periodic", "reflecting", "absorbing"}, sequence or mapping
         Whether a particle that ends a step outside is wrapped, folded back or removed. One kind serves all sides.
+        The grid method also takes a kind or a `(low, high)` pair of kinds for each axis, or a mapping with the keys
+        "left" and "right" for x, and "bottom" and "top" for y. A side that the mapping leaves out is reflecting.
     bandwidth : {"scott", "silverman", "adaptive"}, float or array_like of shape (axes,)
         A rule, which is applied anew at each step, or the kernel's standard deviation in the units of x.
     seed : int
@@ -67,9 +83,10 @@ def solve_fp_system(
     density : {"kde", "histogram"}
         A Gaussian kernel estimate, or the count in the cell round each node.
     Nt : int, optional
-        The number of steps. It is needed only if `U` is a single frame.
+        The number of steps. It is needed only if `U` is a single frame. The grid method reports the density at
+        these times, and chooses its own steps between them.
     trajectories : path, optional
-        An HDF5 file to stream every position to.
+        An HDF5 file to stream every position to. The grid method has none, and refuses this.
     chunk_size : int, optional
         The largest number of particles on a GPU, or in one write of trajectories, at once. It is rounded up to a
         multiple of 512, and shrinks by itself if the GPU runs out of memory.
@@ -78,15 +95,28 @@ def solve_fp_system(
     torch_device : str or torch.device, optional
         Where the variant "torch" runs, such as "cpu", "cuda" or "mps".
     backend : {"auto", "reference", "cpu", "cuda", "emulated"} or Device
-        Where to compute.
+        Where to compute. The grid method runs on the CPU, and refuses "cuda", "emulated" and a device.
     keep_on_gpu : bool
         Whether a CuPy array gives a CuPy array, not a NumPy array. Other libraries' arrays always give their own kind.
+    method : {"particles", "grid"}
+        "grid" is a finite-volume method of second order. It has no sampling noise, conserves mass, stays non-negative
+        and takes any `Nt`. It ignores `num_particles`, `bandwidth`, `seed`, `density`, `chunk_size`, `variant` and
+        `torch_device`.
+    obstacles : array_like of bool, shape m0.shape, optional
+        For the grid method: true at the nodes whose cells no mass may enter. `m0` counts as 0 there.
+    exits : array_like of bool, shape m0.shape, or a mapping from names to such arrays, optional
+        For the grid method: true at the nodes where mass leaves, on a wall or inside. A single array is named "exit".
+    return_escaped : bool
+        For the grid method: whether to return `escaped` too.
 
     Returns
     -------
-    ndarray of float64, shape (Nt + 1, *m0.shape)
+    density : ndarray of float64, shape (Nt + 1, *m0.shape)
         The density at each time and node. Its integral is 1, less the fraction of particles that were absorbed.
         See `keep_on_gpu` for a `U` or `m0` on a GPU.
+    escaped : dict of str to ndarray, shape (Nt + 1,)
+        Only with `return_escaped`. For each exit by name, the fraction of the mass that has left through it by each
+        time. An absorbing side is an exit with that side's name.
 
     Raises
     ------
@@ -113,8 +143,35 @@ def solve_fp_system(
     (51, 101)
     >>> print(f"{np.trapezoid(x * m[-1], x):.1f}")
     0.4
+
+    Without a drift, a quarter of the mass that starts at x = 0.25 leaves through the far end:
+
+    >>> m, escaped = particles.solve_fp_system(
+    ...     [0, 1, 0, 0, 0], np.zeros(5), Nt=1, bounds=(0, 1), T=100, sigma=1,
+    ...     boundary="absorbing", method="grid", return_escaped=True,
+    ... )
+    >>> print(f"{escaped['left'][-1]:.3f} {escaped['right'][-1]:.3f}")
+    0.750 0.250
     """
     on_device = first_on_a_device(U, m0)
+    if require_choice("method", method, ("particles", "grid")) == "grid":
+        backend = grid_solver.require_backend(backend)
+        if trajectories is not None:
+            raise InputError(
+                "method='grid' follows no particles, so it has no trajectories; use method='particles' for them.",
+                arguments=("trajectories", "method"),
+            )
+        with on_stream_of(on_device):
+            problem = _require_grid_problem(m0, U, bounds=bounds, T=T, sigma=sigma, coefCT=coefCT, Nt=Nt)
+            domain = require_domain(problem.grid, boundary, obstacles=obstacles, exits=exits)
+            flow = grid_solver.solve(problem, domain, backend)
+            solution = as_kind_of(on_device, flow.density, keep_on_gpu=keep_on_gpu)
+            if not return_escaped:
+                return solution
+            escaped = (as_kind_of(on_device, masses.copy(), keep_on_gpu=keep_on_gpu) for masses in flow.escaped.T)
+            return solution, dict(zip(domain.exit_names, escaped, strict=True))
+
+    _refuse_grid_options(boundary, obstacles, exits, return_escaped)
     with on_stream_of(on_device):
         problem = checks.require_problem(
             m0,
@@ -146,3 +203,35 @@ def solve_fp_system(
             solution = on_host(solution)  # On the host, its mass can be checked.
         checks.warn_of_wrong_mass(problem.grid, solution)
         return as_kind_of(on_device, solution, keep_on_gpu=keep_on_gpu)
+
+
+def _require_grid_problem(
+    m0: object, U: object, *, bounds: object, T: object, sigma: object, coefCT: object, Nt: object
+) -> Problem:
+    """Return the problem for the grid method. It has no particles, and a `Domain` holds its boundary."""
+    m0 = checks.require_density("m0", m0, checks.MIN_SOLVER_NODES)
+    grid_solver.check_size(m0.shape)
+    U = checks.require_frames("U", U, m0.shape, Nt)
+    return Problem(
+        checks.require_grid(bounds, m0.shape, None, "m0"),
+        m0,
+        U,
+        dt=require_number("T", T, 1 / MAX_VALUE) / (len(U) - 1),
+        sigma=require_number("sigma", sigma, 0),
+        coefCT=require_number("coefCT", coefCT),
+        count=0,
+        seed=0,
+    )
+
+
+def _refuse_grid_options(boundary: object, obstacles: object, exits: object, return_escaped: bool) -> None:
+    """Refuse what the particles can't do."""
+    if isinstance(boundary, list | tuple | Mapping):
+        raise InputError(
+            "a boundary for each side needs method='grid'; the particles take one name for all sides.",
+            arguments=("boundary", "method"),
+        )
+    is_given = {"obstacles": obstacles is not None, "exits": exits is not None, "return_escaped": return_escaped}
+    for name in is_given:
+        if is_given[name]:
+            raise InputError(f"{name} is not for the particles; add method='grid'.", arguments=(name, "method"))

@@ -61,7 +61,7 @@ def evolve(problem: Problem, domain: Domain, start: np.ndarray) -> Flow:
 
 def _new_workspace(problem: Problem, layout: Layout, exit_count: int) -> Workspace:
     U = problem.U
-    if U.strides[0] == 0 or ((U[0] == U[-1]).all() and (U == U[0]).all()):
+    if U.strides[0] == 0 or ((U[0] == U[-1]).all() and (U[1:] == U[0]).all()):
         U = U[:1]
     # Numba would compile the kernels again for an array that is read-only or strided.
     U = np.require(U, np.float64, ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"]).reshape(len(U), -1)

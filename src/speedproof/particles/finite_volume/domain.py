@@ -55,7 +55,7 @@ def _pairs_from_mapping(boundary: Mapping[object, object], ndim: int) -> list[tu
 
 def _pairs_from_sequence(boundary: list[object] | tuple[object, ...], ndim: int) -> list[tuple[object, object]]:
     entries = boundary
-    if ndim == 1 and len(boundary) == 2:
+    if ndim == 1 and len(boundary) == 2 and isinstance(boundary[0], str):
         entries = [boundary]
     pairs = []
     for entry in entries:

@@ -88,6 +88,7 @@ def set_rates(layout: Layout, work: Workspace, which: int, frame: int, time: flo
             time,
             work.diffusions[axis],
             _row(layout.gates, axis),
+            _row(layout.inverse_widths, axis),
             layout.strides[axis],
             slot_count,
             _slots(layout, start, stop),

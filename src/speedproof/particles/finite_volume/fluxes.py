@@ -70,6 +70,7 @@ def set_axis_rates(
     time: float,
     diffusion: float,
     gates: Pointer,
+    inverse_widths: Pointer,
     stride: int,
     slot_count: int,
     slots: tuple[int, int],
@@ -105,7 +106,11 @@ def set_axis_rates(
         backward = is_forward * uphill + is_backward * downhill
         store(rates, FORWARD * slot_count + slot, forward * load(gates, slot))
         store(rates, BACKWARD * slot_count + slot, backward * load(gates, slot_count + slot))
-        store(rates, LAG * slot_count + slot, copy_sign(lag, velocity))
+
+        # A flux out of the half cell at a wall has no slope to follow. A correction would only halve the stable step.
+        upwind = is_forward * load(inverse_widths, slot) + is_backward * load(inverse_widths, slot + stride)
+        is_whole_cell = minimum(splat(2.0) - upwind, splat(1.0))
+        store(rates, LAG * slot_count + slot, copy_sign(lag * is_whole_cell, velocity))
 
 
 @subroutine

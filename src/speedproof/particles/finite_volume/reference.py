@@ -28,6 +28,8 @@ class _Edges:
     heads: np.ndarray
     areas: np.ndarray
     """The size of the face between the two cells."""
+    at_walls: tuple[np.ndarray, np.ndarray]
+    """Whether the tail is the half cell at a wall, and whether the head is."""
     behind: sparse.csr_array
     """Takes a value for each edge to that of the edge before it, or to 0 if there is none."""
 
@@ -51,11 +53,11 @@ class _Scheme:
             heads = tails + nodes.strides[axis] // nodes.itemsize
             is_open = ~domain.blocked.ravel()[tails] & ~domain.blocked.ravel()[heads]
             tails, heads = tails[is_open], heads[is_open]
-            widths = np.full(len(tails), spacing)
-            if not domain.periodic[axis]:
-                widths[np.unravel_index(tails, grid.shape)[axis] == 0] /= 2
-            areas = self.volumes[self.cells[tails]] / widths
-            self._axes.append(_Edges(spacing, tails, heads, areas, self._pick(tails) @ self._pick(heads).T))
+            places = np.unravel_index(tails, grid.shape)[axis]
+            has_walls = not domain.periodic[axis]
+            at_walls = (has_walls & (places == 0), has_walls & (places == grid.shape[axis] - 2))
+            areas = self.volumes[self.cells[tails]] / np.where(at_walls[0], spacing / 2, spacing)
+            self._axes.append(_Edges(spacing, tails, heads, areas, at_walls, self._pick(tails) @ self._pick(heads).T))
 
     def _pick(self, nodes: np.ndarray) -> sparse.csr_array:
         """Return the matrix that takes a value for each cell to those at `nodes`."""
@@ -96,7 +98,9 @@ class _Scheme:
         behind, ahead = peclet - edges.behind @ peclet, edges.behind.T @ peclet - peclet
         slope = _limited((behind + ahead) / 2, behind, ahead)
         conductance = diffusion / edges.spacing * (1 - np.clip(lag_per_peclet * slope, -0.5, 0.5))
-        return conductance / exprel(-peclet), conductance / exprel(peclet), lag_per_peclet * peclet
+        lag = lag_per_peclet * peclet
+        lag[np.where(peclet > 0, *edges.at_walls)] = 0
+        return conductance / exprel(-peclet), conductance / exprel(peclet), lag
 
 
 def _limited(slope: np.ndarray, *others: np.ndarray) -> np.ndarray:
@@ -111,7 +115,7 @@ def evolve(problem: Problem, domain: Domain, start: np.ndarray) -> Flow:
     density = np.empty(len(scheme.volumes))
     density[scheme.cells] = start.ravel()
     history = [density]
-    length = 1.0  # In frames.
+    length = 1e-3  # In frames.
     with progress("Solving", problem.frames - 1) as advance:
         for before, after in zip(problem.U[:-1], problem.U[1:], strict=True):
             time = 0.0
