@@ -5,7 +5,7 @@ no conversion.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,6 +37,13 @@ class Structure:
         vector.
     pbc
         Whether the structure is periodic: one boolean, or one for each axis.
+    masses
+        (atoms,), in daltons, for dynamics. By default, the elements' standard masses.
+    momenta
+        (atoms, 3), for dynamics, in ASE's unit: the root of a dalton times an eV. By default `md` draws them.
+    fixed
+        The atoms that dynamics and relaxation don't move: their indices, a boolean for each atom, or (atoms, 3)
+        booleans for single Cartesian directions.
 
     Examples
     --------
@@ -49,6 +56,19 @@ class Structure:
     positions: ArrayLike
     cell: ArrayLike | None = None
     pbc: ArrayLike = False
+    # A pickle of version 0.1 lacks these, and so gets the class's defaults.
+    _: KW_ONLY
+    masses: ArrayLike | None = None
+    momenta: ArrayLike | None = None
+    fixed: ArrayLike | None = None
+
+
+def list_structures(structures: object) -> list[object]:
+    """Return a caller's structures as a list. A single one is taken as a list of one."""
+    # ASE's Atoms is iterable, and so is a file name that was given by mistake.
+    if hasattr(structures, "positions") or isinstance(structures, str) or not np.iterable(structures):
+        return [structures]
+    return list(structures)
 
 
 def make_batch(structures: Sequence[object], first_index: int = 0) -> Batch:

@@ -1,0 +1,1 @@
+"""Moving atoms with a model's forces: molecular dynamics and relaxation."""
