@@ -170,7 +170,7 @@ def test_a_boundary_gives_the_heat_kernel_of_the_box(backend, width, boundary):
     rng = np.random.default_rng(0)
     bounds = np.array([[1, 2], [-1, 1]])
     samples, points = (rng.uniform(*bounds.T, (count, 2)) for count in (50, 40))
-    kernels = 1
+    kernels = masses = 1
     for x, y, (low, high) in zip(samples.T, points.T, bounds, strict=True):
         # The series of the box's eigenfunctions, which shares nothing with a sum of images.
         k = np.arange(1, 200)[:, None, None] * np.pi / (high - low)
@@ -182,9 +182,21 @@ def test_a_boundary_gives_the_heat_kernel_of_the_box(backend, width, boundary):
             "absorbing": 2 * (decay * np.sin(k * x) * np.sin(k * y)).sum(axis=0),
         }
         kernels = kernels * series[boundary] / (high - low)
-    expected = kernels.mean(axis=1)
+        if boundary == "absorbing":
+            masses = masses * (4 * decay * np.sin(k * x) / (k * (high - low)))[::2].sum(axis=0)
+    expected = kernels.mean(axis=1) / np.mean(masses)
     density = kde_at(samples, points, bandwidth=width, boundary=boundary, bounds=bounds, backend=backend)
     assert density == pytest.approx(expected, abs=1e-5 * expected.max())
+
+
+@pytest.mark.parametrize("bandwidth", ["scott", "adaptive"])
+@pytest.mark.parametrize("correlation", [-0.6, 0.95])
+def test_between_absorbing_walls_the_integral_is_the_surviving_mass(bandwidth, correlation):
+    samples = np.random.default_rng(0).multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 400)
+    midpoints = np.linspace(-1, 1, 401)[1::2]
+    points = np.stack(np.meshgrid(midpoints, midpoints), axis=-1).reshape(-1, 2)
+    density = kde_at(samples, points, bandwidth=bandwidth, boundary="absorbing", bounds=(-1, 1))
+    assert 4 * density.mean() == pytest.approx((np.abs(samples) <= 1).all(axis=1).mean(), rel=1e-3)
 
 
 def test_images_in_several_batches_add_up_to_a_flat_density(monkeypatch):

@@ -51,7 +51,8 @@ def kde_at(
         A rule, or the kernel's standard deviation in the units of the samples. SciPy's number is a factor instead.
     boundary : {"periodic", "reflecting", "absorbing"}, optional
         For up to three axes. The kernels get wrapped, mirrored or subtracted images, and the density beyond a wall
-        is 0. With "absorbing", a sample that is outside or NaN counts as lost mass.
+        is 0. With "absorbing", a sample that is outside or NaN counts as lost mass, and the density is scaled to
+        the mass that is left.
     bounds : array_like, shape (2,) or (axes, 2), optional
         The domain of the boundary: `(low, high)`, or one such pair for each axis.
     backend : {"auto", "reference", "cpu", "cuda", "emulated"} or Device

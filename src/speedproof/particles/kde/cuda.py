@@ -100,7 +100,7 @@ class CudaBackend:
                 advance(len(batch))
         return out
 
-    def _on_device(self, array: np.ndarray | DeviceArray | None) -> DeviceArray | None:
+    def _on_device(self, array: np.ndarray | DeviceArray | None) -> DeviceArray:
         if isinstance(array, np.ndarray) and not self.device.owns(array):
             return self.device.upload(array)
         return array

@@ -7,6 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from speedproof.particles.kde.types import Mixture
+from speedproof.particles.numerics.constants import REACH
+
+_QUADRATURE_NODES = 16
+
 
 @dataclass(frozen=True, eq=False)
 class Images:
@@ -41,7 +46,7 @@ class Domain:
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Return whether each point is in the box or on its edge."""
-        return ((self.low <= points) & (points <= self.high)).all(axis=1)
+        return np.logical_and.reduce((self.low <= points) & (points <= self.high), axis=1)
 
     def confine(self, points: np.ndarray) -> np.ndarray:
         """Return the points wrapped into a periodic box, or folded into any other."""
@@ -74,6 +79,40 @@ class Domain:
         if size:
             yield Images.joined(parts)
 
+    def absorbing_mass(self, mixture: Mixture) -> float:
+        """Return the mixture's integral over the box, once its mirror images are subtracted.
+
+        That is the mixture's mean of a sign which flips at each wall, and at each image of a wall. In 3-D the result
+        neglects the correlation of all three axes at once, which matters only in the corners.
+        """
+        samples = mixture.samples
+        deviations = np.linalg.norm(mixture.cholesky, axis=1)
+        directions = mixture.cholesky / deviations[:, None]
+        scales = np.ones(samples.count)
+        if mixture.scales is not None:
+            scales = mixture.scales
+        walls = [
+            self._walls(axis, samples.positions[:, axis], deviations[axis] * scales) for axis in range(samples.ndim)
+        ]
+        signs = np.array([_mean_signs(distances, samples.count) for distances in walls])
+        masses = signs.prod(axis=0)
+        for first, second in itertools.combinations(range(samples.ndim), 2):
+            correlation = directions[first] @ directions[second]
+            if correlation:
+                covariances = _sign_covariances(walls[first], walls[second], correlation, samples.count)
+                masses += covariances * np.delete(signs, [first, second], axis=0).prod(axis=0)
+        return float(np.average(masses, weights=samples.weights))
+
+    def _walls(self, axis: int, coordinates: np.ndarray, widths: np.ndarray) -> list["_Wall"]:
+        """Return the walls of one axis, and those of their images that some kernel reaches."""
+        beyond = int(REACH * widths.max() / self.length[axis])
+        walls = []
+        for number in range(-beyond, beyond + 2):
+            distances = (self.low[axis] + number * self.length[axis] - coordinates) / widths
+            near = np.flatnonzero(np.abs(distances) < REACH)
+            walls.append(_Wall(number, near, distances[near]))
+        return walls
+
     def _images_in(self, cell: tuple[int, ...], points: np.ndarray, reach: np.ndarray) -> Images:
         """Return the images in one copy of the box, which lies `cell` lengths away on each axis."""
         columns = []
@@ -91,3 +130,50 @@ class Domain:
             columns.append(column)
         indices = np.flatnonzero(is_near)
         return Images(np.column_stack([column[indices] for column in columns]), indices, np.full(len(indices), sign))
+
+
+@dataclass(frozen=True, eq=False)
+class _Wall:
+    """The wall `number` lengths above the low one, and its signed distances from the `near` samples, in widths."""
+
+    number: int
+    near: np.ndarray
+    distances: np.ndarray
+
+    @property
+    def jump(self) -> int:
+        """By how much the sign rises across the wall."""
+        return 2 - 4 * (self.number % 2)
+
+
+def _mean_signs(walls: list[_Wall], count: int) -> np.ndarray:
+    """Return each kernel's mean of the sign along one axis."""
+    from scipy.special import ndtr
+
+    means = np.ones(count)
+    for wall in walls:
+        if wall.number > 0:
+            means[wall.near] += wall.jump * ndtr(-wall.distances)
+        else:
+            means[wall.near] -= wall.jump * ndtr(wall.distances)
+    return means
+
+
+def _sign_covariances(walls: list[_Wall], other_walls: list[_Wall], correlation: float, count: int) -> np.ndarray:
+    """Return each kernel's covariance of the signs along two axes.
+
+    Its derivative by the correlation is the kernel's density at each corner, times the two jumps (Price's theorem).
+    That is smooth in the correlation's arcsine, over which it is integrated.
+    """
+    nodes, node_weights = np.polynomial.legendre.leggauss(_QUADRATURE_NODES)
+    half_range = math.asin(correlation) / 2
+    covariances = np.zeros(count)
+    for wall, other in itertools.product(walls, other_walls):
+        near, here, there = np.intersect1d(wall.near, other.near, assume_unique=True, return_indices=True)
+        a, b = wall.distances[here], other.distances[there]
+        integral = sum(
+            weight * np.exp((2 * a * b * math.sin(angle) - a**2 - b**2) / (2 * math.cos(angle) ** 2))
+            for angle, weight in zip((nodes + 1) * half_range, node_weights, strict=True)
+        )
+        covariances[near] += wall.jump * other.jump * half_range / (2 * np.pi) * integral
+    return covariances

@@ -20,6 +20,8 @@ GPU_CROSSOVER_PAIRS = 100_000_000
 MAX_GPU_PAIRS_PER_ITEM = 20_000
 """In 1-D and 2-D a GPU still sums every pair. Past so many for each sample and point, the CPU's lattice wins."""
 
+MAX_MASS_GAIN = 20.0
+MIN_PILOT = 1e-3
 _IMAGES_AT_ONCE = 2**22
 _MIN_CORRELATION_EIGENVALUE = 1e-13  # Below it, the samples' thickness across a line or a plane is rounding.
 
@@ -91,6 +93,9 @@ class ScatteredEstimator:
             density += np.bincount(images.indices, images.signs * values, len(points))
         if domain.boundary != "periodic":
             density[~domain.contains(points)] = 0
+        if domain.boundary == "absorbing":
+            # Subtracting the images takes mass from samples that are alive, so it is given back.
+            density /= max(domain.absorbing_mass(mixture), 1 / MAX_MASS_GAIN)
         return np.maximum(density, 0)  # At an absorbing wall, rounding leaves either sign.
 
     def _with_adaptive_scales(self, pilot: Mixture) -> Mixture:
@@ -98,7 +103,10 @@ class ScatteredEstimator:
         samples = pilot.samples
         densities = require_host_array("density", self.density(pilot, samples.positions))
         # Without a floor, a sample at an absorbing wall or of little weight would get a boundless kernel.
-        logs = np.log(np.maximum(densities, pilot.peak / samples.effective_count))
+        shares = np.full(samples.count, 1 / samples.count)
+        if samples.weights is not None:
+            shares = np.maximum(samples.weights, MIN_PILOT * shares)
+        logs = np.log(np.maximum(densities, pilot.peak * shares))
         return replace(pilot, scales=np.exp((np.average(logs, weights=samples.weights) - logs) / 2))
 
     def _unbounded_density(self, mixture: Mixture, points: np.ndarray) -> np.ndarray | DeviceArray:

@@ -91,7 +91,7 @@ def _survey(coordinates: np.ndarray) -> np.ndarray:
 
 
 def _is_within(coordinates: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    return ((low[:, None] <= coordinates) & (coordinates <= high[:, None])).all(axis=0)
+    return np.logical_and.reduce((low[:, None] <= coordinates) & (coordinates <= high[:, None]))
 
 
 def _fill_box(
