@@ -39,7 +39,10 @@ def check_golden_case(trained, backend, case, count=None):
         tolerance = 1e-4 * np.abs(golden["forces"]).max()
     np.testing.assert_allclose(energies, golden["energy"][:count], rtol=0, atol=tolerance)
     np.testing.assert_allclose(np.concatenate(forces), np.concatenate(expected_forces), rtol=0, atol=tolerance)
-    np.testing.assert_allclose(stresses, golden.get("stress", np.nan), rtol=0, atol=tolerance / 10)
+    if case == "slab_ttf":  # SchNetPack gives a slab no stress, so test_slabs.py checks it by finite differences.
+        assert np.isfinite(stresses).all()
+    else:
+        np.testing.assert_allclose(stresses, golden.get("stress", np.nan), rtol=0, atol=tolerance / 10)
 
 
 @pytest.mark.parametrize("case", [*SMALL_CASES, "water_192", "water_192_extreme"])

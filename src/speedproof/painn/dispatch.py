@@ -16,11 +16,14 @@ from speedproof.errors import InputError
 from speedproof.painn.atoms.device_arrays import DeviceArrays
 from speedproof.painn.atoms.limits import MAX_EDGES
 from speedproof.painn.atoms.neighbors import DeviceEdges, Edges, NeighborSearch, Skin
+from speedproof.painn.atoms.shared_list import MemberSkin
 from speedproof.painn.network.weights import Weights
 from speedproof.painn.types import Batch, Result
 
 TORCH_VARIANTS = ("eager", "cell_list", "compiled", "half")
 VARIANTS = ("fused", "blas", *TORCH_VARIANTS, "graphs", "tuned")
+DTYPES = ("float32", "float64")
+_FLOAT64_VARIANTS = ("cell_list", "eager")
 # These variants exist on one back end only, which `auto` then stands for.
 _ONLY_BACKEND = {"blas": "cpu", "graphs": "cuda", "tuned": "cuda"}
 
@@ -29,7 +32,7 @@ GPU_CROSSOVER_ATOMS = 500
 GPU_CROSSOVER_NEIGHBOR_LIST_ATOMS = 200_000
 """The same for `neighbor_list`, which has little arithmetic and must download every edge."""
 
-_BATCH_ATOMS = 2**15
+BATCH_ATOMS = 2**15
 _TORCH_BATCH_ATOMS = 2**10  # Autograd keeps every edge's features, so torch takes far fewer atoms at once.
 
 _PartResult = TypeVar("_PartResult")
@@ -52,8 +55,8 @@ class DeviceBackend(Backend, Protocol):
         """Fill the batch's part of the results in `arrays`. Return False if something is wrong with its positions."""
 
 
-OpenBackends = dict[tuple[Target, str], Backend]
-"""The back ends that a model has opened, by target and variant."""
+OpenBackends = dict[tuple[Target, str, str], Backend]
+"""The back ends that a model has opened, by target, variant and dtype."""
 
 
 def open_backend(target: Target, weights: Weights, variant: str) -> Backend:
@@ -77,21 +80,34 @@ def open_backend(target: Target, weights: Weights, variant: str) -> Backend:
     return CpuBackend(weights, uses_blas=variant == "blas")
 
 
+def open_float64_backend(target: Target, weights: Weights, variant: str) -> Backend:
+    """Prepare `weights` for running in float64 on `target`."""
+    require_package("torch", "dtype='float64'")
+    from speedproof.painn.torch_backend import Float64Backend
+
+    if target == "reference":
+        variant = "eager"
+    return Float64Backend(weights, variant, target, functools.partial(_search_on, target))
+
+
 class _KeptBackend:
     """Stands in for one of a model's back ends, which is opened for the first atoms and then stays with the model.
 
     Opening one packs or uploads all the weights, which takes far longer than predicting for a small molecule.
     """
 
-    def __init__(self, opened: OpenBackends, weights: Weights, variant: str, target: Target) -> None:
+    def __init__(self, opened: OpenBackends, weights: Weights, variant: str, dtype: str, target: Target) -> None:
         self._opened = opened
         self._weights = weights
         self._variant = variant
+        self._dtype = dtype
         self._target = target
 
     def evaluate(self, batch: Batch, skin: Skin | None) -> Result:
         if len(batch.numbers) == 0:
             return Result.zeros(0, len(batch))
+        if isinstance(skin, MemberSkin) and isinstance(self._target, Device):
+            skin = skin.on_device
         return self._open().evaluate(batch, skin)
 
     def evaluate_on_device(self, batch: Batch, arrays: DeviceArrays) -> bool:
@@ -100,11 +116,15 @@ class _KeptBackend:
         return cast(DeviceBackend, self._open()).evaluate_on_device(batch, arrays)
 
     def _open(self) -> Backend:
-        key = (self._target, self._variant)
+        key = (self._target, self._variant, self._dtype)
         backend = self._opened.get(key)
         if backend is None:
+            if self._dtype == "float64":
+                backend = open_float64_backend(self._target, self._weights, self._variant)
+            else:
+                backend = open_backend(self._target, self._weights, self._variant)
             # If two threads open it at once, both go on with the one that was stored first.
-            backend = self._opened.setdefault(key, open_backend(self._target, self._weights, self._variant))
+            backend = self._opened.setdefault(key, backend)
         return backend
 
 
@@ -117,22 +137,30 @@ class Dispatcher:
         The model's weights.
     opened
         The back ends that the model keeps between calls. Any that this call opens are added.
-    backend, variant
+    backend, variant, dtype
         The caller's arguments of these names.
     """
 
-    def __init__(self, weights: Weights, opened: OpenBackends, backend: str | Device, variant: str | None) -> None:
-        if variant in (None, "default"):
-            variant = "fused"
-        self.variant = require_choice("variant", variant, VARIANTS)
+    def __init__(
+        self,
+        weights: Weights,
+        opened: OpenBackends,
+        backend: str | Device,
+        variant: str | None,
+        dtype: object = "float32",
+    ) -> None:
+        self.dtype = require_dtype(dtype)
+        self.variant = _require_variant(variant, self.dtype)
         only_backend = _ONLY_BACKEND.get(self.variant)
         if only_backend and backend == "auto":
             backend = only_backend
         self.router: Router[DeviceBackend] = Router(
-            "painn", backend, functools.partial(_KeptBackend, opened, weights, self.variant)
+            "painn", backend, functools.partial(_KeptBackend, opened, weights, self.variant, self.dtype)
         )
 
         requested = self.router.requested
+        if requested == "emulated" and self.dtype == "float64":
+            raise InputError("dtype='float64' runs in torch, which the emulator can't; use the back end cpu or cuda.")
         if requested == "reference":
             self.variant = "eager"  # The reference runs in one way only, so it accepts any variant.
         elif only_backend and (requested == "cpu") != (only_backend == "cpu"):  # The emulator counts as a GPU.
@@ -141,7 +169,7 @@ class Dispatcher:
         if self.variant in TORCH_VARIANTS:
             self._atom_limit = BatchLimit(_TORCH_BATCH_ATOMS)
         else:
-            self._atom_limit = BatchLimit(_BATCH_ATOMS)
+            self._atom_limit = BatchLimit(BATCH_ATOMS)
 
     @property
     def backends_used(self) -> set[str]:
@@ -191,12 +219,54 @@ class Dispatcher:
         while start < structure_count:
             atoms_left = len(batch.numbers) - int(batch.starts[start])
             prefer_gpu = is_on_device or self.router.is_past_crossover(atoms_left, "atoms", GPU_CROSSOVER_ATOMS)
+            if prefer_gpu and self.dtype == "float64":
+                prefer_gpu = _torch_has_gpu()  # Otherwise torch's failure would make `auto` give up the GPU for good.
             result, part_size = self.router.run(run_next_part, prefer_gpu=prefer_gpu, limits=(limit,))
             results.append(result)
             start += part_size
             if advance is not None:
                 advance(part_size)
         return results
+
+
+class EnsembleDispatcher:
+    """The dispatchers of one call of an ensemble, one for each model."""
+
+    def __init__(self, members: Sequence[Dispatcher]) -> None:
+        self.members = members
+        self.dtype = members[0].dtype
+        self.variant = members[0].variant
+        self.router = members[0].router
+
+    @property
+    def backends_used(self) -> set[str]:
+        """The names of the back ends that have finished a batch."""
+        return {name for member in self.members for name in member.backends_used}
+
+
+def require_dtype(dtype: object) -> str:
+    """Return "float32" or "float64", for those names or for NumPy's or torch's types."""
+    if isinstance(dtype, type) and issubclass(dtype, float | np.floating):
+        dtype = np.dtype(dtype)
+    return require_choice("dtype", str(dtype).removeprefix("torch."), DTYPES)
+
+
+def _require_variant(variant: str | None, dtype: str) -> str:
+    if variant is None or variant == "default":
+        if dtype == "float64":
+            return "cell_list"
+        return "fused"
+    variant = require_choice("variant", variant, VARIANTS)
+    if dtype == "float64" and variant not in _FLOAT64_VARIANTS:
+        raise InputError(f"the variant {variant!r} has no float64; leave the variant out, or use dtype='float32'.")
+    return variant
+
+
+def _torch_has_gpu() -> bool:
+    require_package("torch", "dtype='float64'")
+    import torch
+
+    return torch.cuda.is_available()
 
 
 def open_neighbor_search(target: Target) -> NeighborSearch:

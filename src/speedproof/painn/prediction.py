@@ -9,12 +9,22 @@ from speedproof.painn.types import Batch
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """A model's answer for a batch: as a `Result`, but the energies include the mean and the atom references."""
+    """A model's answer for a batch: as a `Result`, but the energies include the mean and the atom references.
+
+    Attributes
+    ----------
+    force_spread
+        (atoms,): the root of the mean of |F - mean F|² over an ensemble's models. None for a single model.
+    energy_spread
+        (structures,): the standard deviation of the models' energies. None for a single model.
+    """
 
     batch: Batch
     atom_energies: np.ndarray
     forces: np.ndarray
     virials: np.ndarray
+    force_spread: np.ndarray | None = None
+    energy_spread: np.ndarray | None = None
 
     @property
     def energies(self) -> np.ndarray:
@@ -29,6 +39,9 @@ class Prediction:
     @property
     def stresses(self) -> np.ndarray:
         """(structures, 3, 3): the stress of each structure, or NaN unless it is periodic on every axis."""
-        volumes = np.where(self.batch.pbc.all(axis=1), np.abs(np.linalg.det(self.batch.cells)), np.nan)
+        return self.stresses_in(np.where(self.batch.pbc.all(axis=1), np.abs(np.linalg.det(self.batch.cells)), np.nan))
+
+    def stresses_in(self, volumes: np.ndarray) -> np.ndarray:
+        """Return the stresses for `volumes` in the model's units. `stress_volumes` has those of slabs and wires too."""
         # A virial is symmetric but for rounding, which the mean with its transpose removes.
         return (self.virials + self.virials.transpose(0, 2, 1)) / (2 * volumes[:, None, None])

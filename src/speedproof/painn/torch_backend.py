@@ -2,14 +2,19 @@
 
 These variants show what the usual advice gains without a rewrite. "eager" is the reference itself, and "cell_list"
 replaces its search. "compiled" adds `torch.compile` to that, and "half" adds 16-bit arithmetic instead.
+
+`dtype="float64"` is here too: it is "cell_list" with every tensor in float64.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from speedproof.core.messages import one_line
 from speedproof.device.base import Device
@@ -67,6 +72,42 @@ class TorchBackend:
             if isinstance(error, DeviceError) or not depends_on_machine:
                 raise
             raise DeviceError(f"torch failed on the variant {self._variant!r}: {one_line(error, 300)}") from error
+
+
+class Float64Backend(TorchBackend):
+    """The reference's network in float64, on the weights as they are stored."""
+
+    def __init__(self, weights: Weights, variant: str, target: Target, cell_list: NeighborSearch) -> None:
+        super().__init__(weights, variant, target, cell_list)
+        with self._translating_errors(), torch.inference_mode(False):
+            self._parameters = _widen(self._parameters)
+
+    def evaluate(self, batch: Batch, skin: Skin | None) -> Result:
+        """Evaluate a batch. The neighbours are searched for at every call, so `skin` is not used."""
+        with self._translating_errors(), _KeepFloat64():
+            return reference.evaluate(self._parameters, batch, self._search)
+
+
+class _KeepFloat64(TorchFunctionMode):
+    """Skips the reference's roundings to float32, in this thread only."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.float:
+            func = Tensor.double
+        return func(*args, **(kwargs or {}))
+
+
+def _widen(value: Any) -> Any:
+    """Return `Parameters`, or a part of them, with every floating-point tensor in float64."""
+    if isinstance(value, Tensor) and value.is_floating_point():
+        return value.double()
+    if isinstance(value, list | tuple):
+        return type(value)(_widen(entry) for entry in value)
+    if isinstance(value, dict):
+        return {name: _widen(entry) for name, entry in value.items()}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.replace(value, **_widen(vars(value)))
+    return value
 
 
 def _network_without_stages(model: Parameters, numbers: Tensor, i: Tensor, j: Tensor, r: Tensor) -> Tensor:

@@ -8,10 +8,12 @@ from speedproof.core.arguments import require_number
 from speedproof.core.packages import require_package
 from speedproof.device.base import Device
 from speedproof.errors import InputError
+from speedproof.painn.api.ensemble import Ensemble
+from speedproof.painn.api.force_field import require_ev_and_angstrom
 from speedproof.painn.api.model import Model, make_dispatcher
-from speedproof.painn.atoms import units
 from speedproof.painn.atoms.neighbors import Skin
 from speedproof.painn.atoms.structures import make_batch
+from speedproof.painn.atoms.volumes import stress_volumes
 from speedproof.painn.types import VOIGT_ORDER
 
 require_package("ase", "painn.Calculator")
@@ -28,15 +30,17 @@ class Calculator(calculator.Calculator):
     """A model's energy, forces and stress in eV and Å, for ASE's dynamics and optimisers.
 
     It offers the properties `energy`, `free_energy` (the same), `energies` (of each atom), `forces` and `stress`.
+    An ensemble adds `energy_spread` in eV and `force_spread`, (atoms,) in eV/Å, as in `Ensemble.predict`.
 
     Parameters
     ----------
     model
-        A model with known units.
+        A model or an ensemble, with known units.
     backend
         "auto", "cpu", "cuda", "reference" or "emulated".
-    variant
-        As in `Model.predict`.
+    variant, dtype
+        As in `Model.predict`. Optimisers that compare energies, such as `BFGSLineSearch`, need "float64" for an
+        `fmax` below about 1e-3 eV/Å.
     skin
         How far beyond the cutoff the neighbour list reaches, in Å, from 0 to 10. The list is used again until an atom
         has moved half as far, or the cell changes.
@@ -44,7 +48,7 @@ class Calculator(calculator.Calculator):
     Raises
     ------
     InputError
-        If the model has no units, or the variant doesn't suit the back end.
+        If the model has no units, or the variant or the dtype doesn't suit the back end.
 
     Examples
     --------
@@ -67,24 +71,26 @@ class Calculator(calculator.Calculator):
     ignored_changes = {"initial_charges", "initial_magmoms"}
 
     def __init__(
-        self, model: Model, backend: str | Device = "auto", *, variant: str | None = None, skin: float = 0.5
+        self,
+        model: Model | Ensemble,
+        backend: str | Device = "auto",
+        *,
+        variant: str | None = None,
+        skin: float = 0.5,
+        dtype: object = "float32",
     ) -> None:
-        if not isinstance(model, Model):
-            raise InputError(f"model is a {type(model).__name__}; give what painn.load_model returns.")
-        if model.energy_unit is None or model.length_unit is None:
-            raise InputError(
-                "the model has no units, and ASE needs eV and Å. Give those of its training data, as in "
-                "load_model(path, energy_unit='kcal/mol', length_unit='angstrom')."
-            )
+        self._ev_per_unit, self._angstrom_per_unit = require_ev_and_angstrom(model, "ASE")
         super().__init__()
-        make_dispatcher(model, backend, variant)  # A wrong name is refused here, and not at the first step.
+        # A wrong name is refused here, and not at the first step.
+        self._dtype = make_dispatcher(model, backend, variant, dtype).dtype
         self.model = model
         self._backend_and_variant = (backend, variant)
-        self._ev_per_unit = units.EV[model.energy_unit]
-        self._angstrom_per_unit = units.ANGSTROM[model.length_unit]
+        if isinstance(model, Ensemble):
+            self.implemented_properties = [*self.implemented_properties, "energy_spread", "force_spread"]
         self._skin = Skin(require_number("skin", skin, 0, _MAX_SKIN_ANGSTROM) / self._angstrom_per_unit)
 
     def __setstate__(self, state: dict[str, object]) -> None:
+        self._dtype = "float32"  # Version 0.1 had no other.
         for name, value in state.items():
             setattr(self, _RENAMED.get(name, name), value)
 
@@ -110,7 +116,7 @@ class Calculator(calculator.Calculator):
 
     @property
     def searches(self) -> int:
-        """How many neighbour lists have been made. The torch variants search at every step, and aren't counted."""
+        """How many neighbour lists have been made. Torch's variants and float64 keep none, and aren't counted."""
         return self._skin.searches
 
     def calculate(
@@ -132,20 +138,26 @@ class Calculator(calculator.Calculator):
         InputError
             For a structure that the model can't take, as in `Model.predict`.
         ase.calculators.calculator.PropertyNotImplementedError
-            If the stress is asked for, and the cell isn't periodic on every axis.
+            If the stress is asked for, and no axis is periodic.
         """
         super().calculate(atoms, properties, system_changes)
         # If the model refuses these atoms, the results of the last ones must not pass for theirs.
         self.results: dict[str, float | np.ndarray] = {}
         batch = make_batch([self.atoms])
-        prediction = self.model.evaluate(batch, make_dispatcher(self.model, *self._backend_and_variant), self._skin)
+        dispatcher = make_dispatcher(self.model, *self._backend_and_variant, self._dtype)
+        prediction = self.model.evaluate(batch, dispatcher, self._skin)
 
         atom_energies = prediction.atom_energies * self._ev_per_unit
         energy = float(atom_energies.sum())
         forces = prediction.forces * (self._ev_per_unit / self._angstrom_per_unit)
         self.results = {"energy": energy, "free_energy": energy, "energies": atom_energies, "forces": forces}
-        if batch.pbc.all():
-            stress = prediction.stresses.ravel()[VOIGT_ORDER]
-            self.results["stress"] = stress * (self._ev_per_unit / self._angstrom_per_unit**3)
+        if prediction.force_spread is not None and prediction.energy_spread is not None:
+            self.results["energy_spread"] = float(prediction.energy_spread[0]) * self._ev_per_unit
+            self.results["force_spread"] = prediction.force_spread * (self._ev_per_unit / self._angstrom_per_unit)
+        if batch.pbc.any():
+            stress = prediction.stresses_in(stress_volumes([self.atoms], batch)).ravel()[VOIGT_ORDER]
+            self.results["stress"] = stress * self._ev_per_unit
         elif "stress" in properties:
-            raise calculator.PropertyNotImplementedError("stress needs a cell that is periodic on every axis")
+            raise calculator.PropertyNotImplementedError(
+                "stress needs a cell that is periodic on every axis, or on the axes of a slab or a wire"
+            )

@@ -1,6 +1,5 @@
 """A loaded model: its weights, its units, and the calls that predict with it."""
 
-import itertools
 import os
 import warnings
 from collections.abc import Iterable, Sequence
@@ -13,11 +12,11 @@ from speedproof.core.arguments import require_int
 from speedproof.core.records import Json
 from speedproof.device.base import Device
 from speedproof.errors import InputError, SpeedproofWarning
+from speedproof.painn.api.force_field import ForceField
 from speedproof.painn.atoms import units
-from speedproof.painn.atoms.device_arrays import DeviceArrays, borrow_structures, device_of_positions
+from speedproof.painn.atoms.device_arrays import DeviceArrays
 from speedproof.painn.atoms.limits import StructureError, check_cells
 from speedproof.painn.atoms.neighbors import Skin, search_radius
-from speedproof.painn.atoms.structures import make_batch
 from speedproof.painn.dispatch import Dispatcher, OpenBackends
 from speedproof.painn.io.model_file import describe_model, write_model_file
 from speedproof.painn.network.weights import Weights
@@ -25,7 +24,7 @@ from speedproof.painn.prediction import Prediction
 from speedproof.painn.types import Batch, Result
 
 
-class Model:
+class Model(ForceField):
     """A PaiNN force field. Get one from `load_model` or `from_state_dict`.
 
     A model may be called from several threads at once, and may be pickled. It prepares its weights for a back end at
@@ -147,6 +146,7 @@ class Model:
         stress: bool = False,
         backend: str | Device = "auto",
         variant: str | None = None,
+        dtype: object = "float32",
         keep_on_gpu: bool = False,
     ) -> tuple[Any, ...]:
         """Predict the energies and forces, and optionally the stresses, of structures.
@@ -166,6 +166,9 @@ class Model:
         variant
             Another way to run that back end: "fused" (the default), "blas", "graphs", "tuned", "eager", "cell_list",
             "compiled" or "half".
+        dtype
+            The network's arithmetic: "float32", or "float64" for tight relaxations and finite differences. float64
+            runs in torch, and is many times slower. The results are float64 either way.
         keep_on_gpu
             Whether CuPy positions stay on the GPU, as other libraries' do. By default they give NumPy arrays.
 
@@ -177,14 +180,15 @@ class Model:
             (atoms, 3) for each structure, in the model's energy per length.
         stresses : numpy.ndarray
             Only with `stress`. (structures, 3, 3), in the model's energy per volume; tension is positive. It is NaN
-            for a structure that isn't periodic on every axis.
+            for a structure without a periodic axis. For a slab or a wire the volume is that of the whole cell, as in
+            ASE, and a missing cell vector counts as 1 Å.
 
         Raises
         ------
         InputError
             If a structure is malformed, has two atoms at one position or an element beyond the model's table, or is
-            too large. The message names the structure. Also if the variant doesn't suit the back end, or needs torch
-            and torch is missing, or if only some of the positions are on a GPU.
+            too large. The message names the structure. Also if the variant or the dtype doesn't suit the back end,
+            or needs torch and torch is missing, or if only some of the positions are on a GPU.
 
         Examples
         --------
@@ -198,28 +202,8 @@ class Model:
         >>> np.allclose(forces[0][0], -forces[0][1])
         True
         """
-        # ASE's Atoms is iterable, and so is a file name that was given by mistake.
-        if hasattr(structures, "positions") or isinstance(structures, str) or not np.iterable(structures):
-            listed = [structures]
-        else:
-            listed = list(structures)
-        dispatcher = make_dispatcher(self, backend, variant)
-
-        device = device_of_positions(listed, keep_on_gpu)
-        if device is not None:
-            like = listed[0].positions  # type: ignore[attr-defined]
-            with device.stream_of(like):
-                batch, arrays = borrow_structures(device, listed, self._lengths_per_angstrom)
-                if not self._evaluate_on_device(batch, arrays, dispatcher):
-                    arrays.upload_results(self.evaluate(make_batch(listed), dispatcher))
-                return arrays.export_results(like, stress=stress)
-
-        batch = make_batch(listed)
-        prediction = self.evaluate(batch, dispatcher)
-        forces = [prediction.forces[start:stop] for start, stop in itertools.pairwise(batch.starts.tolist())]
-        if stress:
-            return prediction.energies, forces, prediction.stresses
-        return prediction.energies, forces
+        dispatcher = self._make_dispatcher(backend, variant, dtype)
+        return self._predict(structures, dispatcher, stress=stress, spread=False, keep_on_gpu=keep_on_gpu)
 
     def evaluate(self, batch: Batch, method: Dispatcher, skin: Skin | None = None) -> Prediction:
         """Predict for a batch that has been checked already.
@@ -254,9 +238,8 @@ class Model:
         # The offsets are added here in float64. They can be a million times the network's part of the energy.
         return Prediction(batch, result.atom_energies + self._offsets[batch.numbers], result.forces, result.virials)
 
-    @property
-    def _lengths_per_angstrom(self) -> float:
-        return 1 / units.ANGSTROM[self.length_unit or "angstrom"]
+    def _make_dispatcher(self, backend: str | Device, variant: str | None, dtype: object) -> Dispatcher:
+        return Dispatcher(self.weights, self._backends, backend, variant, dtype)
 
     def _evaluate_on_device(self, batch: Batch, arrays: DeviceArrays, dispatcher: Dispatcher) -> bool:
         """Check the elements and cells, and call `Dispatcher.evaluate_on_device`. The device checks the positions."""
@@ -287,13 +270,13 @@ class Model:
                 f"the model was trained on the atomic numbers {list(self.elements or ())}, not on {untrained.tolist()} "
                 f"(structure {index}), so its results there mean nothing.",
                 SpeedproofWarning,
-                stacklevel=4,  # The caller of `predict`.
+                stacklevel=5,  # The caller of `predict`.
             )
 
 
-def make_dispatcher(model: Model, backend: str | Device, variant: str | None) -> Dispatcher:
-    """Return the dispatcher for one call of `model`. It uses the back ends that the model has opened before."""
-    return Dispatcher(model.weights, model._backends, backend, variant)
+def make_dispatcher(model: ForceField, backend: str | Device, variant: str | None, dtype: object = "float32") -> Any:
+    """Return what `evaluate` of a model or an ensemble takes. It uses the back ends that were opened before."""
+    return model._make_dispatcher(backend, variant, dtype)
 
 
 def _require_elements(elements: object, element_count: int) -> Sequence[int] | None:

@@ -40,10 +40,10 @@ class DeviceArrays:
     forces: DeviceArray
     stresses: DeviceArray
 
-    def upload_results(self, prediction: Prediction) -> None:
+    def upload_results(self, prediction: Prediction, volumes: np.ndarray) -> None:
         """Take the results from a back end that has left them on the host."""
         self.device.upload(prediction.energies, out=self.energies)
-        self.device.upload(prediction.stresses, out=self.stresses)
+        self.device.upload(prediction.stresses_in(volumes), out=self.stresses)
         if self.forces.size:
             self.device.upload(prediction.forces, out=self.forces)
 
@@ -55,6 +55,14 @@ class DeviceArrays:
         if stress:
             return energies, forces, export(self.stresses, like=like)
         return energies, forces
+
+    def export_spreads(self, prediction: Prediction, like: object) -> tuple[Any, ...]:
+        """Return an ensemble's two spreads as `Ensemble.predict` does, as arrays of the same kind as `like`."""
+        export = self.device.export
+        of_energies = self.device.upload(np.asarray(prediction.energy_spread))
+        of_forces = self.device.upload(np.asarray(prediction.force_spread))
+        by_structure = [export(of_forces[start:stop], like=like) for start, stop in itertools.pairwise(self.starts)]
+        return export(of_energies, like=like), by_structure
 
 
 def device_of_positions(structures: Sequence[object], keep_on_gpu: bool) -> Device | None:
