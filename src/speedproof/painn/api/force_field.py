@@ -3,6 +3,7 @@
 import abc
 import itertools
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from speedproof.errors import InputError
 from speedproof.painn.atoms import units
 from speedproof.painn.atoms.device_arrays import DeviceArrays, borrow_structures, device_of_positions
 from speedproof.painn.atoms.neighbors import Skin
-from speedproof.painn.atoms.structures import make_batch
+from speedproof.painn.atoms.structures import list_structures, make_batch
 from speedproof.painn.atoms.volumes import stress_volumes
 from speedproof.painn.dispatch import Dispatcher
 from speedproof.painn.prediction import Prediction
@@ -49,12 +50,7 @@ class ForceField(abc.ABC):
     def _predict(
         self, structures: Iterable[object] | object, dispatcher: Any, *, stress: bool, spread: bool, keep_on_gpu: bool
     ) -> tuple[Any, ...]:
-        # ASE's Atoms is iterable, and so is a file name that was given by mistake.
-        if hasattr(structures, "positions") or isinstance(structures, str) or not np.iterable(structures):
-            listed = [structures]
-        else:
-            listed = list(structures)
-
+        listed = list_structures(structures)
         device = device_of_positions(listed, keep_on_gpu)
         if device is None:
             batch = make_batch(listed)
@@ -69,9 +65,10 @@ class ForceField(abc.ABC):
         like = listed[0].positions  # type: ignore[attr-defined]
         with device.stream_of(like):
             batch, arrays = borrow_structures(device, listed, self._lengths_per_angstrom)
-            # The kernels know only the periodic axes of a cell, so the host computes a slab's stress.
-            needs_host = stress and (batch.pbc.any(axis=1) != batch.pbc.all(axis=1)).any()
-            if not needs_host and self._evaluate_on_device(batch, arrays, dispatcher):
+            is_slab = batch.pbc.any(axis=1) & ~batch.pbc.all(axis=1)
+            if stress and is_slab.any():
+                arrays = replace(arrays, slab_volumes=device.upload(np.where(is_slab, self._volumes(listed, batch), 1)))
+            if self._evaluate_on_device(batch, arrays, dispatcher):
                 return arrays.export_results(like, stress=stress)
             prediction = self.evaluate(make_batch(listed), dispatcher)
             arrays.upload_results(prediction, self._volumes(listed, batch))

@@ -30,6 +30,9 @@ class DeviceArrays:
         Each structure's first atom, and then the number of atoms.
     energies, forces, stresses
         (structures,), (atoms, 3) and (structures, 3, 3), as in `Prediction`.
+    slab_volumes
+        (structures,): the volume of each slab or wire, which the kernels can't know, and 1 for other structures. None
+        if no such stress is needed.
     """
 
     device: Device
@@ -39,6 +42,7 @@ class DeviceArrays:
     energies: DeviceArray
     forces: DeviceArray
     stresses: DeviceArray
+    slab_volumes: DeviceArray | None = None
 
     def upload_results(self, prediction: Prediction, volumes: np.ndarray) -> None:
         """Take the results from a back end that has left them on the host."""
