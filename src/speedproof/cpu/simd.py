@@ -376,12 +376,12 @@ def pair_products(_: object, a: Vector, b: Vector) -> Definition:
 
 @intrinsic
 def sum_lanes(_: object, vector: Vector) -> Definition:
-    """Return the sum of a float32 vector's lanes. They are added in a fixed order, as a tree."""
+    """Return the sum of a float vector's lanes. They are added in a fixed order, as a tree."""
 
     def emit(builder: ir.IRBuilder, _: ir.Type, values: ir.Value) -> ir.Value:
         return builder.extract_element(llvm.add_halves(builder, values, 1), INT32(0))
 
-    return define(types.float32, [vector], emit)
+    return define(vector.element, [vector], emit)
 
 
 @intrinsic

@@ -1,16 +1,22 @@
-"""The uniform numbers with which a step tests whether it has touched an absorbing wall."""
+"""The simulator's random numbers, beyond the normal ones of a whole tile, which `numerics.noise` draws.
+
+A step uses a uniform number to test whether it has touched an absorbing wall. And where few of a tile's particles
+still move, each gets its numbers by itself: the same ones, at several times the cost for each.
+"""
 
 import math
 
 import numpy as np
 
 from speedproof.cpu.jit import kernel, subroutine
-from speedproof.cpu.pointers import Pointer, advance, data_pointer
+from speedproof.cpu.pointers import Pointer, advance, data_pointer, scratch
 from speedproof.particles.numerics.constants import TILE
-from speedproof.particles.numerics.noise import GROUPS, philox
+from speedproof.particles.numerics.noise import _STEP_STREAM, GROUPS, _normal_pair, philox
 
 TOUCH_STREAM = 4
 """The last word of Philox's counter, which keeps these numbers apart from all others."""
+CHOSEN_LANES = 16
+"""Chosen particles come in multiples of this number, so that the loops over them vectorise."""
 
 
 @subroutine
@@ -22,6 +28,37 @@ def draw_words(seed: np.uint64, tile: int, step: int, axis: int, out: Pointer) -
         out[GROUPS + group] = b
         out[2 * GROUPS + group] = c
         out[3 * GROUPS + group] = d
+
+
+@subroutine
+def draw_chosen_words(seed: np.uint64, tile: int, step: int, axis: int, chosen: Pointer, out: Pointer) -> None:
+    """Write what `draw_words` gives to the `CHOSEN_LANES` particles whose places in the tile are `chosen`."""
+    words = scratch(CHOSEN_LANES, np.uint32(0))  # The compiler knows that this overlaps nothing.
+    for i in range(CHOSEN_LANES):
+        a, b, c, d = philox(tile * GROUPS + (chosen[i] & GROUPS - 1), step, axis, TOUCH_STREAM, seed)
+        if chosen[i] & GROUPS:
+            a, c = b, d
+        if chosen[i] & 2 * GROUPS:
+            a = c
+        words[i] = a
+    for i in range(CHOSEN_LANES):
+        out[i] = words[i]
+
+
+@subroutine
+def draw_chosen_normals(seed: np.uint64, tile: int, step: int, axis: int, chosen: Pointer, out: Pointer) -> None:
+    """Write what `draw_normals` gives to the `CHOSEN_LANES` particles whose places in the tile are `chosen`."""
+    radial, angular = scratch(CHOSEN_LANES, np.int32(0)), scratch(CHOSEN_LANES, np.int32(0))
+    for i in range(CHOSEN_LANES):
+        a, b, c, d = philox(tile * GROUPS + (chosen[i] & GROUPS - 1), step, axis, _STEP_STREAM, seed)
+        if chosen[i] & GROUPS:
+            a, c = b, d
+        radial[i], angular[i] = a, c
+    for i in range(CHOSEN_LANES):
+        first, second = _normal_pair(radial[i], angular[i])
+        if chosen[i] & 2 * GROUPS:
+            first = second
+        out[i] = first
 
 
 @kernel

@@ -11,7 +11,7 @@ from speedproof.errors import InputError
 from speedproof.particles.checks import MAX_PARTICLES, require_particle_count, require_seed
 from speedproof.particles.sde.checks.functions import wrap_function
 from speedproof.particles.sde.checks.symbols import Symbols, require_axes, require_parameters
-from speedproof.particles.sde.checks.walls import place_within, require_walls
+from speedproof.particles.sde.checks.walls import is_list, place_within, require_walls
 from speedproof.particles.sde.formulas.expression import Expression
 from speedproof.particles.sde.types import MAX_AXES, MAX_OBSERVED, FieldFunction, Marginal, Sde
 
@@ -79,14 +79,10 @@ def require_sde(
     return sde
 
 
-def _is_list(value: object) -> bool:
-    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
-
-
 def _formula_count(drift: object) -> int | None:
     """Return the number of axes that the drift implies, if it does."""
-    if _is_list(drift):
-        return len(drift)  # type: ignore[arg-type]
+    if is_list(drift):
+        return len(drift)
     return None
 
 
@@ -138,14 +134,14 @@ def _require_field(
     """Return the drift, or the noise's diagonal: a function, or an expression for each axis."""
     if callable(value):
         return wrap_function(name, value, parameters)
-    if not _is_list(value):
+    if not is_list(value):
         if name == "drift" and isinstance(value, str) and ndim > 1:
             raise InputError(
                 f"drift is one formula, but x0 has {ndim} axes; give a list with one for each.",
                 arguments=("drift", "x0"),
             )
         return (symbols.expression(name, value),) * ndim
-    entries = list(value)  # type: ignore[call-overload]
+    entries = list(value)
     if len(entries) != ndim:
         raise InputError(
             f"{name} has {len(entries):,} entries, but there are {ndim} axes. "
@@ -158,8 +154,7 @@ def _require_field(
 def _require_sigma(
     sigma: object, ndim: int, symbols: Symbols, parameters: Mapping[str, object]
 ) -> tuple[Expression, ...] | FieldFunction | np.ndarray:
-    is_matrix = _is_list(sigma) and all(map(_is_list, sigma))  # type: ignore[call-overload]
-    if not is_matrix:
+    if not is_list(sigma) or not all(map(is_list, sigma)):
         return _require_field("sigma", sigma, ndim, symbols, parameters)
     if any(isinstance(entry, str) for row in sigma for entry in row):  # type: ignore[attr-defined]
         raise InputError(

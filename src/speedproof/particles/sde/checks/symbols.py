@@ -11,10 +11,9 @@ from speedproof.device.arrays import require_host_array
 from speedproof.errors import InputError
 from speedproof.particles.sde.formulas.expression import TIME, Expression, as_expression, leaf
 from speedproof.particles.sde.formulas.parser import FormulaReader
-from speedproof.particles.sde.types import first_parameter_column
+from speedproof.particles.sde.types import MAX_PARTICLE_PARAMETERS, first_parameter_column
 
 MAX_PARAMETERS = 1000
-MAX_PARTICLE_PARAMETERS = 32
 
 
 def require_axes(axes: object, ndim: int) -> tuple[str, ...]:

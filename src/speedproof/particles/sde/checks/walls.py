@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import TypeGuard
 
 import numpy as np
 
@@ -25,15 +26,19 @@ def require_walls(axes: Sequence[str], bounds: object, boundary: object) -> tupl
             "bounds needs a boundary: 'reflecting', 'absorbing' or 'periodic'.", arguments=("bounds", "boundary")
         )
 
-    if _is_sequence(bounds) and len(bounds) == 2 and not any(map(_is_sequence, bounds)):  # type: ignore[arg-type]
+    if is_list(bounds) and len(bounds) == 2 and not any(map(is_list, bounds)):
         bounds = [bounds] * len(axes)
-    if isinstance(boundary, str) or (len(axes) == 1 and _is_sequence(boundary) and len(boundary) == 2):  # type: ignore[arg-type]
-        boundary = [boundary] * len(axes)
-    entries = zip(axes, _for_each_axis("bounds", bounds, axes), _for_each_axis("boundary", boundary, axes), strict=True)
-    return tuple(_walls_of_axis(axis, _require_ends(axis, ends), kinds) for axis, ends, kinds in entries)
+    all_ends = list(map(_require_ends, axes, _for_each_axis("bounds", bounds, axes)))
+    if isinstance(boundary, str):
+        kind = require_boundary(boundary)
+        boundary = {axis: kind for axis, ends in zip(axes, all_ends, strict=True) if np.isfinite(ends).any()}
+    elif len(axes) == 1 and is_list(boundary) and len(boundary) == 2:
+        boundary = [boundary]
+    return tuple(map(_walls_of_axis, axes, all_ends, _for_each_axis("boundary", boundary, axes)))
 
 
-def _is_sequence(value: object) -> bool:
+def is_list(value: object) -> TypeGuard[Sequence[object]]:
+    """Return whether `value` has entries, as a list, a tuple or an array has. A text has none."""
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
@@ -43,7 +48,7 @@ def _for_each_axis(name: str, value: object, axes: Sequence[str]) -> list[object
             if key not in axes:
                 raise InputError(f"{name} has the {unknown_name('axis', key, axes)}", arguments=(name,))
         return [value.get(axis) for axis in axes]
-    if isinstance(value, list | tuple | np.ndarray) and _is_sequence(value) and len(value) == len(axes):
+    if is_list(value) and len(value) == len(axes):
         return list(value)
     raise InputError(
         f"{name} is {value!r:.80}; give an entry for each of the axes {', '.join(axes)}, or a dict by their names.",
@@ -52,7 +57,7 @@ def _for_each_axis(name: str, value: object, axes: Sequence[str]) -> list[object
 
 
 def _require_pair(name: str, axis: str, value: object) -> list[object]:
-    if isinstance(value, list | tuple | np.ndarray) and _is_sequence(value) and len(value) == 2:
+    if is_list(value) and len(value) == 2:
         return list(value)
     raise InputError(f"{name} has {value!r:.60} for {axis}; give a pair, (low, high).", arguments=(name,))
 
@@ -72,10 +77,19 @@ def _require_ends(axis: str, ends: object) -> tuple[float, float]:
     return low, high
 
 
+def _is_open(kind: object) -> bool:
+    return kind is None or (isinstance(kind, str) and kind.strip().lower() == "open")
+
+
 def _walls_of_axis(axis: str, ends: tuple[float, float], entry: object) -> Walls:
     # A single name serves whichever ends are finite. A pair must say the right thing of each.
     given: list[object] = [None, None]
     if entry is None or isinstance(entry, str):
+        if not _is_open(entry) and not np.isfinite(ends).any():
+            raise InputError(
+                f"the boundary of {axis} is {entry!r:.40}, but bounds gives {axis} no wall.",
+                arguments=("bounds", "boundary"),
+            )
         for end in np.flatnonzero(np.isfinite(ends)):
             given[end] = entry
     else:
@@ -83,7 +97,7 @@ def _walls_of_axis(axis: str, ends: tuple[float, float], entry: object) -> Walls
 
     kinds = []
     for end_name, place, kind in zip(_END_NAMES, ends, given, strict=True):
-        is_open = kind is None or (isinstance(kind, str) and kind.strip().lower() == "open")
+        is_open = _is_open(kind)
         if is_open and math.isfinite(place):
             raise InputError(
                 f"the {end_name} end of {axis} has the bound {place:g}, but no boundary; name one, or make it None.",

@@ -63,6 +63,7 @@ class _Run:
             steps=sde.steps,
             record_every=sde.record_every,
             ndim=sde.ndim,
+            column_count=first_parameter_column(sde.ndim) + len(sde.particle_parameters),
             average_count=len(sde.averages),
             cells=np.array(cells, float).reshape(-1, 3),
         )
@@ -131,7 +132,7 @@ class _Run:
         paths = np.empty((0, 0, 0))
         if self._write_paths is not None:
             paths = np.empty((due_count, tiles * TILE, sde.ndim))
-        moments = np.empty((due_count, tiles, moment_count(sde.ndim, len(sde.averages))))
+        moments = np.zeros((due_count, tiles, moment_count(sde.ndim, len(sde.averages))))
         window = Window(due.start, moments, records.counts[due], paths)
 
         if not sde.means:

@@ -19,6 +19,7 @@ _MANTISSA_BITS = 52
 _EXPONENT_BIAS = 1023
 
 _PARAMETERS = {
+    "lanes": INT64,
     "columns": _DOUBLE.as_pointer(),
     "scalars": _DOUBLE.as_pointer(),
     "means": _DOUBLE.as_pointer(),
@@ -28,9 +29,10 @@ _PARAMETERS = {
     "out": _DOUBLE.as_pointer(),
 }
 FUNCTION_TYPE = ir.FunctionType(ir.VoidType(), list(_PARAMETERS.values()))
-"""A program's function works on one tile. `columns`, `normals`, `words` and `out` have a row of `TILE` for each index.
+"""A program's function works on the first `lanes` particles of a tile, which must fill whole vectors.
 
-`out` may be `columns`, since a particle's results are stored only once all are known.
+`columns`, `normals`, `words` and `out` have a row of `TILE` for each index. `out` may be `columns`, since a particle's
+results are stored only once all are known.
 """
 
 _BUILDER_METHODS = {
@@ -107,7 +109,7 @@ class _Translator:
         next_lane = builder.add(self._first_lane, INT64(DOUBLE_LANES))
         self._first_lane.add_incoming(INT64(0), entry)
         self._first_lane.add_incoming(next_lane, loop)
-        builder.cbranch(builder.icmp_signed("<", next_lane, INT64(TILE)), loop, done)
+        builder.cbranch(builder.icmp_signed("<", next_lane, self._arguments["lanes"]), loop, done)
 
         builder.position_at_end(done)
         builder.ret_void()

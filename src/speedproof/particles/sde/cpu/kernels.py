@@ -17,13 +17,22 @@ from speedproof.particles.numerics.constants import TILE
 from speedproof.particles.numerics.noise import draw_normals
 from speedproof.particles.sde.cpu.codegen import FUNCTION_TYPE
 from speedproof.particles.sde.cpu.records import count_cells, store_positions, sum_moments
-from speedproof.particles.sde.noise import draw_words
-from speedproof.particles.sde.types import MAX_AXES, MAX_MEANS, MAX_OBSERVED, MOVING
+from speedproof.particles.sde.noise import CHOSEN_LANES, draw_chosen_normals, draw_chosen_words, draw_words
+from speedproof.particles.sde.types import (
+    MAX_AXES,
+    MAX_MEANS,
+    MAX_OBSERVED,
+    MAX_PARTICLE_PARAMETERS,
+    MOVING,
+    first_parameter_column,
+)
 
 MEAN_LANES = 128
 """The tiles' sums for a mean are added in this many interleaved sums, as a block of GPU threads would add them."""
 _NOISE_VALUES = MAX_AXES * TILE
-_OUTPUT_VALUES = max(1 + MAX_MEANS, 2 * MAX_OBSERVED) * TILE
+_OUTPUT_VALUES = max(1 + MAX_MEANS, 2 * MAX_OBSERVED, first_parameter_column(MAX_AXES) + MAX_PARTICLE_PARAMETERS) * TILE
+_MAX_GATHERED = 176  # With more moving particles, it is quicker to step the whole tile.
+_STEPS_BETWEEN_COUNTS = 8
 
 
 class Plan(NamedTuple):
@@ -42,6 +51,7 @@ class Plan(NamedTuple):
     steps: int
     record_every: int
     ndim: int
+    column_count: int
     average_count: int
     cells: np.ndarray
     """(marginals, 3): the first node, the last node and the number of nodes."""
@@ -63,7 +73,7 @@ class Window(NamedTuple):
 
     first_record: int
     moments: np.ndarray
-    """(records, tiles, values): what `sum_moments` writes."""
+    """(records, tiles, values): what `sum_moments` writes. It starts as zeros."""
     counts: np.ndarray
     """(records, nodes). Each thread has its own."""
     paths: np.ndarray
@@ -74,6 +84,7 @@ class Window(NamedTuple):
 def _call_program(
     _: object,
     address: types.Integer,
+    lanes: types.Integer,
     columns: types.CPointer,
     scalars: types.CPointer,
     means: types.CPointer,
@@ -87,7 +98,8 @@ def _call_program(
     def emit(builder: ir.IRBuilder, _: ir.Type, address: ir.Value, *arguments: ir.Value) -> None:
         builder.call(builder.inttoptr(address, FUNCTION_TYPE.as_pointer()), arguments)
 
-    return define(types.none, [types.intp, columns, scalars, means, types.float64, normals, words, out], emit)
+    parameters = [types.intp, types.intp, columns, scalars, means, types.float64, normals, words, out]
+    return define(types.none, parameters, emit)
 
 
 @helper
@@ -102,11 +114,60 @@ def _sum_by_halves(values: Pointer, count: int) -> float:
 
 
 @subroutine
-def _has_moving(status: Pointer) -> bool:
-    for i in range(TILE):  # noqa: SIM110  (Numba has no generator expressions)
-        if status[i] == MOVING:
-            return True
-    return False
+def _step_all(plan: Plan, tile: int, columns: Pointer, means: Pointer, start: int, stop: int) -> None:
+    """Take a whole tile through some steps. The program leaves the particles that have stopped as they are."""
+    normals, words = scratch(_NOISE_VALUES, np.float32(0)), scratch(_NOISE_VALUES, np.uint32(0))
+    scalars = data_pointer(plan.scalars)
+    for step in range(start, stop):
+        for row in range(MAX_AXES):
+            if plan.normal_rows >> row & 1:
+                draw_normals(plan.seed, tile, step, row, advance(normals, row * TILE))
+            if plan.uniform_rows >> row & 1:
+                draw_words(plan.seed, tile, step, row, advance(words, row * TILE))
+        _call_program(plan.step, TILE, columns, scalars, means, step * plan.dt, normals, words, columns)
+
+
+@subroutine
+def _step_moving(plan: Plan, tile: int, columns: Pointer, means: Pointer, start: int, stop: int, room: Pointer) -> None:
+    """Do what `_step_all` does, by gathering the few particles that move into the first lanes of `room`."""
+    status = advance(columns, plan.ndim * TILE)
+    chosen = scratch(TILE, np.int32(0))
+    lanes = 0
+    for i in range(TILE):
+        chosen[lanes] = i
+        lanes += status[i] == MOVING
+    while lanes % CHOSEN_LANES:  # Copies of the first particle fill the last vector.
+        chosen[lanes] = chosen[0]
+        lanes += 1
+    for column in range(plan.column_count):
+        for lane in range(lanes):
+            room[column * TILE + lane] = columns[column * TILE + chosen[lane]]
+
+    normals, words = scratch(_NOISE_VALUES, np.float32(0)), scratch(_NOISE_VALUES, np.uint32(0))
+    scalars = data_pointer(plan.scalars)
+    for step in range(start, stop):
+        for row in range(MAX_AXES):
+            if (plan.normal_rows | plan.uniform_rows) >> row == 0:
+                break
+            for lane in range(0, lanes, CHOSEN_LANES):
+                place = row * TILE + lane
+                if plan.normal_rows >> row & 1:
+                    draw_chosen_normals(plan.seed, tile, step, row, advance(chosen, lane), advance(normals, place))
+                if plan.uniform_rows >> row & 1:
+                    draw_chosen_words(plan.seed, tile, step, row, advance(chosen, lane), advance(words, place))
+        _call_program(plan.step, lanes, room, scalars, means, step * plan.dt, normals, words, room)
+
+    for column in range(plan.column_count):
+        for lane in range(lanes):
+            columns[column * TILE + chosen[lane]] = room[column * TILE + lane]
+
+
+@subroutine
+def _count_moving(status: Pointer) -> int:
+    moving = 0
+    for i in range(TILE):
+        moving += status[i] == MOVING
+    return moving
 
 
 @kernel
@@ -115,38 +176,46 @@ def advance_tiles(
 ) -> None:
     """Take each tile through some frames while it is in the cache.
 
-    At each frame it is recorded if that is due, moved to the next frame, and summed for the means of that one. So an
-    SDE with means must go a frame at a time, and starts at frame -1, where there is only the summing.
+    At a frame it is recorded if that is due, and then moved on. At the end it is summed for the next frame's means. So
+    an SDE with means must go a frame at a time, and starts at frame -1, where there is only the summing.
     """
-    normals = scratch(_NOISE_VALUES, np.float32(0))
-    words = scratch(_NOISE_VALUES, np.uint32(0))
     out = scratch(_OUTPUT_VALUES, 0.0)
+    no_normals, no_words = scratch(1, np.float32(0)), scratch(1, np.uint32(0))
     scalars, means = data_pointer(plan.scalars), data_pointer(batch.means)
     for tile in range(start_tile, stop_tile):
         columns = data_pointer(batch.state[tile])
         status = advance(columns, plan.ndim * TILE)
-        for frame in range(start_frame, stop_frame):
-            time = frame * plan.dt
-            if frame >= 0 and (frame % plan.record_every == 0 or frame == plan.steps):
+        frame = max(start_frame, 0)
+        while frame < stop_frame:
+            moving = _count_moving(status)
+            if frame % plan.record_every == 0 or frame == plan.steps:
                 record = (frame + plan.record_every - 1) // plan.record_every - window.first_record
-                _call_program(plan.observe, columns, scalars, means, time, normals, words, out)
-                sum_moments(columns, plan.ndim, out, plan.average_count, data_pointer(window.moments[record, tile]))
+                _call_program(plan.observe, TILE, columns, scalars, means, frame * plan.dt, no_normals, no_words, out)
+                moments = data_pointer(window.moments[record, tile])
+                sum_moments(columns, plan.ndim, moving, out, plan.average_count, moments)
                 count_cells(advance(out, plan.average_count * TILE), status, plan.cells, window.counts[record])
                 if window.paths.size:
                     store_positions(columns, plan.ndim, data_pointer(window.paths[record, tile * TILE]))
+            if frame == plan.steps:
+                break
 
-            if 0 <= frame < plan.steps and _has_moving(status):
-                for row in range(MAX_AXES):
-                    if plan.normal_rows >> row & 1:
-                        draw_normals(plan.seed, batch.first_tile + tile, frame, row, advance(normals, row * TILE))
-                    if plan.uniform_rows >> row & 1:
-                        draw_words(plan.seed, batch.first_tile + tile, frame, row, advance(words, row * TILE))
-                _call_program(plan.step, columns, scalars, means, time, normals, words, columns)
+            next_record = (frame // plan.record_every + 1) * plan.record_every
+            stop = min(next_record, stop_frame, plan.steps)
+            if moving > _MAX_GATHERED:
+                stop = min(stop, frame + _STEPS_BETWEEN_COUNTS)
+                _step_all(plan, batch.first_tile + tile, columns, means, frame, stop)
+            elif moving > 0:
+                stop = min(stop, frame + 4 * _STEPS_BETWEEN_COUNTS)
+                _step_moving(plan, batch.first_tile + tile, columns, means, frame, stop, out)
+            elif not window.paths.size:  # Its records stay at zero.
+                break
+            frame = stop
 
-            if len(batch.means):
-                _call_program(plan.mean_terms, columns, scalars, means, (frame + 1) * plan.dt, normals, words, out)
-                for row in range(len(batch.mean_sums)):
-                    batch.mean_sums[row, tile] = _sum_by_halves(advance(out, row * TILE), TILE)
+        if len(batch.means):
+            time = stop_frame * plan.dt
+            _call_program(plan.mean_terms, TILE, columns, scalars, means, time, no_normals, no_words, out)
+            for row in range(len(batch.mean_sums)):
+                batch.mean_sums[row, tile] = _sum_by_halves(advance(out, row * TILE), TILE)
 
 
 @kernel

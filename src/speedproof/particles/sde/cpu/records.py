@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from speedproof.cpu.jit import kernel, reduction, subroutine
+from speedproof.cpu.jit import kernel, subroutine
 from speedproof.cpu.pointers import Pointer, advance, scratch
+from speedproof.cpu.simd import DOUBLE_LANES, load_doubles, multiply_add, splat_doubles, store, sum_lanes
 from speedproof.particles.numerics.constants import TILE
 from speedproof.particles.sde.types import MAX_AXES, MOVING
 
@@ -15,56 +16,52 @@ def moment_count(ndim: int, average_count: int) -> int:
     return 1 + ndim + ndim * (ndim + 1) // 2 + average_count
 
 
-@reduction
+@subroutine
 def _sum_products(a: Pointer, b: Pointer) -> float:
-    total = 0.0
-    for i in range(TILE):
-        total += a[i] * b[i]
-    return total
-
-
-@reduction
-def _sum(values: Pointer) -> float:
-    total = 0.0
-    for i in range(TILE):
-        total += values[i]
-    return total
+    """Return the dot product of two rows. Four vectors of sums hide the latency of the additions."""
+    first = second = third = fourth = splat_doubles(0.0)
+    for i in range(0, TILE, 4 * DOUBLE_LANES):
+        first = multiply_add(load_doubles(a, i), load_doubles(b, i), first)
+        second = multiply_add(load_doubles(a, i + DOUBLE_LANES), load_doubles(b, i + DOUBLE_LANES), second)
+        third = multiply_add(load_doubles(a, i + 2 * DOUBLE_LANES), load_doubles(b, i + 2 * DOUBLE_LANES), third)
+        fourth = multiply_add(load_doubles(a, i + 3 * DOUBLE_LANES), load_doubles(b, i + 3 * DOUBLE_LANES), fourth)
+    return sum_lanes((first + second) + (third + fourth))
 
 
 @subroutine
-def sum_moments(columns: Pointer, ndim: int, averaged: Pointer, average_count: int, out: Pointer) -> None:
-    """Write a tile's moving particles, their mean, the lower triangle of their products, and each average's sum.
+def sum_moments(columns: Pointer, ndim: int, moving: int, averaged: Pointer, average_count: int, out: Pointer) -> None:
+    """Write a tile's `moving` particles, their mean, the lower triangle of their products, and each average's sum.
 
     The products are of deviations from the tile's own mean, so a narrow cloud far from zero keeps its digits.
     """
+    out[0] = moving
+    if moving == 0:
+        return
     status = advance(columns, ndim * TILE)
     weights = scratch(TILE, 0.0)
     for i in range(TILE):
         weights[i] = status[i] == MOVING
-    moving = _sum(weights)
-    out[0] = moving
-    if moving == 0:
-        return
 
     deviations = scratch(_DEVIATION_VALUES, 0.0)
     place = 1 + ndim
     for axis in range(ndim):
         # A particle that has stopped still has a finite position, so a weight of 0 leaves it out.
         x, deviation = advance(columns, axis * TILE), advance(deviations, axis * TILE)
-        mean = _sum_products(x, weights) / moving
-        out[1 + axis] = mean
-        for i in range(TILE):
-            deviation[i] = (x[i] - mean) * weights[i]
+        out[1 + axis] = _sum_products(x, weights) / moving
+        mean = splat_doubles(out[1 + axis])
+        for i in range(0, TILE, DOUBLE_LANES):
+            store(deviation, i, (load_doubles(x, i) - mean) * load_doubles(weights, i))
         for other in range(axis + 1):
             out[place] = _sum_products(deviation, advance(deviations, other * TILE))
             place += 1
 
     for average in range(average_count):
         values = advance(averaged, average * TILE)
-        for i in range(TILE):
-            if weights[i] == 0:  # Its value may be NaN.
-                values[i] = 0
-        out[place + average] = _sum(values)
+        if moving < TILE:
+            for i in range(TILE):
+                if weights[i] == 0:  # Its value may be NaN.
+                    values[i] = 0
+        out[place + average] = _sum_products(values, weights)
 
 
 @subroutine

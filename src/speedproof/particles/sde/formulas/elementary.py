@@ -52,8 +52,10 @@ def _exp_parts(x: Expression) -> tuple[Expression, Expression]:
     return n, rest * _polynomial(_EXP_SERIES, rest)
 
 
-def _exp(x: Expression) -> Expression:
-    n, small = _exp_parts(clip(x, -750, 710))
+def _exp(x: Expression, *, halved: bool = False) -> Expression:
+    n, small = _exp_parts(clip(x, -750, 720))
+    if halved:
+        n = n - 1
     # 2**n may be no float itself. In two factors it overflows or underflows just as the result should.
     half = apply("floor", n * 0.5)
     return (1 + small) * apply("power_of_two", half) * apply("power_of_two", n - half)
@@ -117,13 +119,13 @@ def _atan2(y: Expression, x: Expression) -> Expression:
 
 def _sinh(x: Expression) -> Expression:
     grown = _exp_minus_one(clip(abs(x), 0, 700))
-    size = select(abs(x) > 700, _exp(abs(x) - math.log(2)), 0.5 * (grown + grown / (grown + 1)))
+    size = select(abs(x) > 700, _exp(abs(x), halved=True), 0.5 * (grown + grown / (grown + 1)))
     return apply("copy_sign", size, x)
 
 
 def _cosh(x: Expression) -> Expression:
-    grown = _exp(abs(x))
-    return 0.5 * grown + 0.5 / grown
+    half = _exp(abs(x), halved=True)
+    return half + 0.25 / half
 
 
 def _tanh(x: Expression) -> Expression:
