@@ -109,15 +109,17 @@ def _finish_step(
             continue
         uniform = touch_uniforms(sde.seed, step, axis, sde.count)[moving]
         x, new_x = start[:, axis], _confine(end[:, axis], walls)
-        sides = [(x - walls.low, new_x - walls.low, uniform), (walls.high - x, walls.high - new_x, 1 - uniform)]
-        for side, (before, after, chance) in enumerate(sides):
-            if walls.kinds[side] == "absorbing":
-                # A path that ends inside may have crossed and come back, as a Brownian bridge.
-                touches = (after <= 0) | (chance < np.exp(-2 * before * after / (variance[:, axis] * sde.dt)))
-                when = np.nan_to_num(before / (before + np.abs(after)))
-                is_first = touches & (when < fraction)
-                status[is_first] = 2 * axis + side
-                fraction[is_first] = when[is_first]
+        ends = [side for side in range(2) if walls.kinds[side] == "absorbing"]
+        before = np.array([x - walls.low, walls.high - x])[ends]
+        after = np.array([new_x - walls.low, walls.high - new_x])[ends]
+        # Only the likelier wall is tested. A path that ends inside may have touched it, as a Brownian bridge.
+        nearer = np.argmin(before * after, axis=0)
+        before, after = np.choose(nearer, before), np.choose(nearer, after)
+        touches = (after <= 0) | (uniform < np.exp(-2 * before * after / (variance[:, axis] * sde.dt)))
+        when = np.nan_to_num(before / (before + np.abs(after)))
+        is_first = touches & (when < fraction)
+        status[is_first] = 2 * axis + np.take(ends, nearer[is_first])
+        fraction[is_first] = when[is_first]
 
     left = np.flatnonzero(status >= 0)
     end[left] = start[left] + fraction[left, None] * (end[left] - start[left])

@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from speedproof.core.arguments import MAX_VALUE
 from speedproof.particles.sde.formulas.derivative import derivative
-from speedproof.particles.sde.formulas.elementary import clip
+from speedproof.particles.sde.formulas.elementary import clip, exp_of_moderate
 from speedproof.particles.sde.formulas.expression import TIME, Expression, apply, as_expression, leaf, select
 from speedproof.particles.sde.formulas.program import Program, build_program
 from speedproof.particles.sde.types import MOVING, OVERFLOWED, UNDEFINED, Sde, Walls
@@ -36,6 +37,15 @@ def build_programs(sde: Sde) -> Programs:
     mean_terms = [select(builder.is_moving, term, 0) for term in (as_expression(1), *sde.means)]
     observed = [*sde.averages.values(), *(marginal.formula for marginal in sde.marginals.values())]
     return Programs(step, build_program(mean_terms), build_program(observed), np.array(builder.scalars))
+
+
+class _Approach(NamedTuple):
+    """An absorbing wall, and a particle's distances from it. A distance beyond the wall is negative."""
+
+    side: Expression
+    place: Expression
+    before: Expression
+    after: Expression
 
 
 class _StepBuilder:
@@ -113,38 +123,32 @@ class _StepBuilder:
         """Cut the step at the first absorbing wall that it touches. Return its end, the status and the fraction."""
         first = as_expression(_NO_EXIT)
         status = as_expression(MOVING)
-        wall_places = {}
+        nearer_walls = {}
         for axis, walls in enumerate(self._sde.walls):
-            for end, kind in enumerate(walls.kinds):
-                if kind != "absorbing":
-                    continue
-                side = 2 * axis + end
-                wall_places[side] = self._scalar((walls.low, walls.high)[end])
-                fraction = self._touch(side, wall_places[side], self._confine(free_end[axis], walls), variances[axis])
-                status = select(fraction < first, side, status)
+            if "absorbing" in walls.kinds:
+                wall = nearer_walls[axis] = self._nearer_wall(axis, self._confine(free_end[axis], walls))
+                fraction = _touch(wall, leaf("uniform", axis), variances[axis])
+                status = select(fraction < first, wall.side, status)
                 first = select(fraction < first, fraction, first)
 
         stays = status.equals(MOVING)
         ends = [select(stays, new, old + first * (new - old)) for old, new in zip(self._start, free_end, strict=True)]
-        for side, place in wall_places.items():
-            ends[side // 2] = select(status.equals(side), place, ends[side // 2])
+        for axis, wall in nearer_walls.items():
+            ends[axis] = select(status.equals(wall.side), wall.place, ends[axis])
         return ends, status, first
 
-    def _touch(self, side: int, wall: Expression, end: Expression, variance: Expression | None) -> Expression:
-        """Return the fraction of the step after which it touches one wall, or `_NO_EXIT`."""
-        axis, is_high = divmod(side, 2)
-        before, after = self._start[axis] - wall, end - wall
-        chance = leaf("uniform", axis)
-        if is_high:
-            before, after = -before, -after
-            chance = 1 - chance  # One number serves both walls, each from its own end.
-        touches = after <= 0
-        if variance is not None:
-            # A path that ends inside may have crossed and come back. This is the Brownian bridge's chance of that.
-            # Below exp(-40) no uniform number is smaller, and subnormal results would be slow.
-            exponent = before * after * (-2 / variance)
-            touches = touches | (chance < apply("exp", clip(exponent, -40, 0)))
-        return select(touches, before / (before + abs(after) + _TINY), _NO_EXIT)
+    def _nearer_wall(self, axis: int, end: Expression) -> _Approach:
+        """Return how the step approaches the absorbing wall of an axis. Of two, it is the likelier one to touch."""
+        walls, start = self._sde.walls[axis], self._start[axis]
+        low, high = self._scalar(walls.low), self._scalar(walls.high)
+        to_low = _Approach(as_expression(2 * axis), low, start - low, end - low)
+        to_high = _Approach(as_expression(2 * axis + 1), high, high - start, high - end)
+        if walls.kinds[1] != "absorbing":
+            return to_low
+        if walls.kinds[0] != "absorbing":
+            return to_high
+        is_high = to_high.before * to_high.after < to_low.before * to_low.after
+        return _Approach(*(select(is_high, *pair) for pair in zip(to_high, to_low, strict=True)))
 
     def _confine(self, x: Expression, walls: Walls) -> Expression:
         """Wrap or reflect a coordinate. One that is inside keeps its bits."""
@@ -163,6 +167,17 @@ class _StepBuilder:
             high = self._scalar(walls.high)
             return select(x > high, 2 * high - x, x)
         return x
+
+
+def _touch(wall: _Approach, uniform: Expression, variance: Expression | None) -> Expression:
+    """Return the fraction of the step after which it touches the wall, or `_NO_EXIT`."""
+    touches = wall.after <= 0
+    if variance is not None:
+        # A path that ends inside may have crossed and come back. This is the Brownian bridge's chance of that.
+        # No uniform number is as small as exp(-40).
+        exponent = wall.before * wall.after * (-2 / variance)
+        touches = touches | (uniform < exp_of_moderate(clip(exponent, -40, 0)))
+    return select(touches, wall.before / (wall.before + abs(wall.after) + _TINY), _NO_EXIT)
 
 
 def _wrap(x: Expression, period: Expression) -> Expression:

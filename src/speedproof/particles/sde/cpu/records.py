@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from speedproof.cpu.jit import kernel, subroutine
+from speedproof.cpu.jit import helper, kernel, subroutine
 from speedproof.cpu.pointers import Pointer, advance, scratch
-from speedproof.cpu.simd import DOUBLE_LANES, load_doubles, multiply_add, splat_doubles, store, sum_lanes
+from speedproof.cpu.simd import DOUBLE_LANES, load_doubles, multiply_add, splat_doubles, sum_lanes
 from speedproof.particles.numerics.constants import TILE
 from speedproof.particles.sde.types import MAX_AXES, MOVING
-
-_DEVIATION_VALUES = MAX_AXES * TILE
 
 
 def moment_count(ndim: int, average_count: int) -> int:
@@ -16,44 +14,54 @@ def moment_count(ndim: int, average_count: int) -> int:
     return 1 + ndim + ndim * (ndim + 1) // 2 + average_count
 
 
-@subroutine
-def _sum_products(a: Pointer, b: Pointer) -> float:
-    """Return the dot product of two rows. Four vectors of sums hide the latency of the additions."""
-    first = second = third = fourth = splat_doubles(0.0)
-    for i in range(0, TILE, 4 * DOUBLE_LANES):
-        first = multiply_add(load_doubles(a, i), load_doubles(b, i), first)
-        second = multiply_add(load_doubles(a, i + DOUBLE_LANES), load_doubles(b, i + DOUBLE_LANES), second)
-        third = multiply_add(load_doubles(a, i + 2 * DOUBLE_LANES), load_doubles(b, i + 2 * DOUBLE_LANES), third)
-        fourth = multiply_add(load_doubles(a, i + 3 * DOUBLE_LANES), load_doubles(b, i + 3 * DOUBLE_LANES), fourth)
-    return sum_lanes((first + second) + (third + fourth))
+@helper
+def _sum_deviations(a: Pointer, b: Pointer, origin: int, weights: Pointer, is_weighted: bool) -> tuple[float, float]:
+    """Return the sums of `a - a[origin]` and of its product with `b - b[origin]`.
+
+    A particle that has stopped still has a finite position, so a weight of 0 leaves it out.
+    """
+    a_origin, b_origin = splat_doubles(a[origin]), splat_doubles(b[origin])
+    # Two vectors of each sum take turns, which hides the latency of the additions.
+    sums = other_sums = products = other_products = splat_doubles(0.0)
+    for i in range(0, TILE, DOUBLE_LANES):
+        deviation = load_doubles(a, i) - a_origin
+        if is_weighted:
+            deviation = deviation * load_doubles(weights, i)
+        sums, other_sums = other_sums, sums + deviation
+        products, other_products = other_products, multiply_add(deviation, load_doubles(b, i) - b_origin, products)
+    return sum_lanes(sums + other_sums), sum_lanes(products + other_products)
 
 
 @subroutine
 def sum_moments(columns: Pointer, ndim: int, moving: int, averaged: Pointer, average_count: int, out: Pointer) -> None:
     """Write a tile's `moving` particles, their mean, the lower triangle of their products, and each average's sum.
 
-    The products are of deviations from the tile's own mean, so a narrow cloud far from zero keeps its digits.
+    The products are of deviations from the tile's own mean. Positions are first measured from one of the particles,
+    so that a narrow cloud far from zero keeps its digits.
     """
     out[0] = moving
     if moving == 0:
         return
     status = advance(columns, ndim * TILE)
     weights = scratch(TILE, 0.0)
-    for i in range(TILE):
-        weights[i] = status[i] == MOVING
+    origin = 0
+    if moving < TILE:
+        for i in range(TILE):
+            weights[i] = status[i] == MOVING
+        while weights[origin] == 0:
+            origin += 1
 
-    deviations = scratch(_DEVIATION_VALUES, 0.0)
+    sums = scratch(MAX_AXES, 0.0)
     place = 1 + ndim
     for axis in range(ndim):
-        # A particle that has stopped still has a finite position, so a weight of 0 leaves it out.
-        x, deviation = advance(columns, axis * TILE), advance(deviations, axis * TILE)
-        out[1 + axis] = _sum_products(x, weights) / moving
-        mean = splat_doubles(out[1 + axis])
-        for i in range(0, TILE, DOUBLE_LANES):
-            store(deviation, i, (load_doubles(x, i) - mean) * load_doubles(weights, i))
-        for other in range(axis + 1):
-            out[place] = _sum_products(deviation, advance(deviations, other * TILE))
-            place += 1
+        x = advance(columns, axis * TILE)
+        sums[axis], squares = _sum_deviations(x, x, origin, weights, moving < TILE)
+        out[1 + axis] = x[origin] + sums[axis] / moving
+        for other in range(axis):
+            _, products = _sum_deviations(x, advance(columns, other * TILE), origin, weights, moving < TILE)
+            out[place + other] = products - sums[axis] * sums[other] / moving
+        out[place + axis] = squares - sums[axis] ** 2 / moving
+        place += axis + 1
 
     for average in range(average_count):
         values = advance(averaged, average * TILE)
@@ -61,7 +69,10 @@ def sum_moments(columns: Pointer, ndim: int, moving: int, averaged: Pointer, ave
             for i in range(TILE):
                 if weights[i] == 0:  # Its value may be NaN.
                     values[i] = 0
-        out[place + average] = _sum_products(values, weights)
+        totals = splat_doubles(0.0)
+        for i in range(0, TILE, DOUBLE_LANES):
+            totals = totals + load_doubles(values, i)
+        out[place + average] = sum_lanes(totals)
 
 
 @subroutine

@@ -61,6 +61,12 @@ def _exp(x: Expression, *, halved: bool = False) -> Expression:
     return (1 + small) * apply("power_of_two", half) * apply("power_of_two", n - half)
 
 
+def exp_of_moderate(x: Expression) -> Expression:
+    """Return exp(x) in fewer operations, for x within ±700."""
+    n, small = _exp_parts(x)
+    return (1 + small) * apply("power_of_two", n)
+
+
 def _exp_minus_one(x: Expression) -> Expression:
     """Return exp(x) - 1, which keeps its digits near 0, for x within ±700."""
     n, small = _exp_parts(x)
