@@ -1,6 +1,6 @@
 """The plain version: eager torch in float32, an all-pairs search, and forces by autograd.
 
-The fused back ends use the notation of `atom_energies`. For F features:
+The fused back ends use the notation of `atom_features`. For F features:
 
 - `s` (atoms, F) and `v` (atoms, 3, F) are each atom's scalars and vectors.
 - An edge has the vector `r` from its receiver i to its sender j, the length `d` and the direction `u`.
@@ -19,7 +19,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, silu
+from torch.nn.functional import linear, silu, softplus
 
 from speedproof.core.stages import stage
 from speedproof.painn.atoms.limits import (
@@ -30,14 +30,30 @@ from speedproof.painn.atoms.limits import (
     too_many_neighbors_error,
 )
 from speedproof.painn.atoms.neighbors import Edges, Skin
-from speedproof.painn.network.weights import Linear, Weights
+from speedproof.painn.network.weights import Linear, Weights, require_readout
 from speedproof.painn.types import Batch, Result
 
 TensorEdges = tuple[Tensor, Tensor, Tensor]
 WeightAndBias = tuple[Tensor, Tensor]
+Stage = Callable[[str], AbstractContextManager[None]]
 
 _PAIRS_AT_ONCE = 2**21
 _BYTES_PER_EDGE_FEATURE = 100  # What autograd keeps, in each layer.
+
+
+@dataclass(frozen=True, eq=False)
+class PairParameters:
+    """A `PairTerm`, with tensors for its arrays."""
+
+    charges: Tensor
+    screening: Tensor
+    coefficients: Tensor
+    exponents: Tensor
+    length: float
+    power: float
+    envelope: str
+    start: float
+    cutoff: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,14 +67,34 @@ class Parameters:
     readout: list[WeightAndBias]
     cutoff: float
     epsilon: float
+    frequencies: Tensor | None
+    envelope: str
+    activation: str
+    readout_activation: str
+    pair_term: PairParameters | None
+    is_averaged: bool
+    averaged_offsets: Tensor | None
+    energy_scale: float
 
 
 @torch.inference_mode(False)  # Tensors that are made in that mode could never take part in autograd.
 def to_tensors(weights: Weights, device: str) -> Parameters:
     """Copy the weights to torch's device "cpu" or "cuda"."""
+    require_readout(weights)
 
     def convert(dense: Linear) -> WeightAndBias:
         return torch.tensor(dense.weight, device=device), torch.tensor(dense.bias, device=device)
+
+    frequencies = averaged_offsets = pair_term = None
+    if weights.frequencies is not None:
+        frequencies = torch.tensor(weights.frequencies, device=device)
+    if weights.averaged_offsets is not None:
+        averaged_offsets = torch.tensor(weights.averaged_offsets, device=device)
+    if weights.pair_term is not None:
+        values = dict(vars(weights.pair_term))
+        for name in ("charges", "screening", "coefficients", "exponents"):
+            values[name] = torch.tensor(values[name], device=device)
+        pair_term = PairParameters(**values)
 
     return Parameters(
         embedding=torch.tensor(weights.embedding, device=device),
@@ -68,46 +104,93 @@ def to_tensors(weights: Weights, device: str) -> Parameters:
         readout=[convert(dense) for dense in weights.readout],
         cutoff=weights.cutoff,
         epsilon=weights.epsilon,
+        frequencies=frequencies,
+        envelope=weights.envelope,
+        activation=weights.activation,
+        readout_activation=weights.readout_activation,
+        pair_term=pair_term,
+        is_averaged=weights.is_averaged,
+        averaged_offsets=averaged_offsets,
+        energy_scale=weights.energy_scale,
     )
 
 
-def atom_energies(
-    model: Parameters,
-    numbers: Tensor,
-    i: Tensor,
-    j: Tensor,
-    r: Tensor,
-    stage: Callable[[str], AbstractContextManager[None]] = stage,
-) -> Tensor:
-    """Return each atom's energy, given its atomic number and the edges, whose vectors `r` point from i to j."""
+def activate(name: str, x: Tensor) -> Tensor:
+    """Apply the activation of this name."""
+    if name == "tanh":
+        return torch.tanh(x)
+    if name == "shifted_softplus":
+        return softplus(x) - math.log(2)
+    return silu(x)
+
+
+def fade(shape: str, d: Tensor, start: float, cutoff: float) -> Tensor:
+    """Return the envelope of this shape, which falls from 1 at `start` to 0 at `cutoff`."""
+    if shape == "none":
+        return torch.ones_like(d)
+    x = (d - start) / (cutoff - start)
+    if shape == "cosine":
+        return (1 + torch.cos(math.pi * x.clamp(0, 1))) / 2
+    # Beyond these bounds the envelopes are flat to the last digit, and their formulas would divide by zero.
+    if shape == "mollifier":
+        return torch.exp(1 - 1 / (1 - x.clamp(0, 0.999) ** 2))
+    x = x.clamp(0.001, 0.999)
+    return torch.sigmoid(1 / x - 1 / (1 - x))
+
+
+def atom_features(
+    model: Parameters, numbers: Tensor, i: Tensor, j: Tensor, r: Tensor, stage: Stage = stage
+) -> tuple[Tensor, Tensor]:
+    """Return each atom's last s and v, given its atomic number and the edges, whose vectors `r` point from i to j."""
     with stage("Edge vectors"):
         d = r.norm(dim=1, keepdim=True)
         u = r / d
     with stage("Radial basis"):
-        gaussians = torch.exp(-((d - model.centers) ** 2) / (2 * model.widths**2))
+        if model.frequencies is None:
+            basis = torch.exp(-((d - model.centers) ** 2) / (2 * model.widths**2))
+        else:
+            basis = torch.sin(d * model.frequencies.to(d.dtype)) / d
     with stage("Cutoff"):
-        envelope = (1 + torch.cos(math.pi * d / model.cutoff)) / 2
+        envelope = fade(model.envelope, d, 0, model.cutoff)
     with stage("Embedding"):
         s = model.embedding[numbers]
         v = s.new_zeros(len(s), 3, s.shape[1])
     for index, layer in enumerate(model.layers):
         with stage(f"Message {index}"):
-            h = linear(silu(linear(s, *layer["message_in"])), *layer["message_out"])
-            m0, m1, m2 = (linear(gaussians, *layer["filter"]) * envelope * h[j]).chunk(3, dim=1)
+            h = linear(activate(model.activation, linear(s, *layer["message_in"])), *layer["message_out"])
+            m0, m1, m2 = (linear(basis, *layer["filter"]) * envelope * h[j]).chunk(3, dim=1)
             s = s.index_add(0, i, m0)
             v = v.index_add(0, i, m1[:, None] * u[:, :, None] + m2[:, None] * v[j])
         with stage(f"Update {index}"):
             # `float` matters only to the variant "half": epsilon would vanish in 16 bits.
             P, Q = linear(v, layer["mix"][0]).float().chunk(2, dim=2)
             norm = torch.sqrt((P**2).sum(dim=1) + model.epsilon)
-            hidden = silu(linear(torch.cat([s, norm], dim=1), *layer["update_in"]))
+            hidden = activate(model.activation, linear(torch.cat([s, norm], dim=1), *layer["update_in"]))
             b0, b1, b2 = linear(hidden, *layer["update_out"]).chunk(3, dim=1)
             s = s + b0 + b2 * (P * Q).sum(dim=1)
             v = v + b1[:, None] * Q
+    return s, v
+
+
+def pair_energies(term: PairParameters, receivers: Tensor, senders: Tensor, d: Tensor) -> Tensor:
+    """Return the energy of each edge, given the atomic numbers at its ends and its length."""
+    rates = (term.screening[receivers] + term.screening[senders])[:, None] * term.exponents
+    screening = (term.coefficients * torch.exp(-rates * d[:, None])).sum(dim=1)
+    bare = term.charges[receivers] * term.charges[senders] * (term.length / d) ** term.power
+    return bare * screening * fade(term.envelope, d, term.start, term.cutoff)
+
+
+def atom_energies(model: Parameters, numbers: Tensor, i: Tensor, j: Tensor, r: Tensor, stage: Stage = stage) -> Tensor:
+    """Return each atom's energy, before any average or scale. The arguments are those of `atom_features`."""
+    s, _ = atom_features(model, numbers, i, j, r, stage)
     with stage("Readout"):
         for dense in model.readout[:-1]:
-            s = silu(linear(s, *dense))
-        return linear(s, *model.readout[-1])[:, 0]
+            s = activate(model.readout_activation, linear(s, *dense))
+        energies = linear(s, *model.readout[-1])[:, 0]
+        if model.pair_term is not None:
+            edge_energies = pair_energies(model.pair_term, numbers[i], numbers[j], r.norm(dim=1))
+            energies = energies.to(edge_energies.dtype).index_add(0, i, edge_energies)
+        return energies
 
 
 def all_pairs(batch: Batch, cutoff: float, max_neighbors: int, device: str) -> TensorEdges:
@@ -178,11 +261,16 @@ def evaluate(
             r_float32 = r.float().requires_grad_()
 
         energies = network(model, numbers, i, j, r_float32)
+        if model.is_averaged:
+            energies = energies / owners.bincount()[owners]
 
         with stage("Forces"):
             gradient = torch.autograd.grad(energies.sum(), r_float32)[0].double()
             forces = torch.zeros_like(x).index_add(0, i, gradient).index_add(0, j, -gradient)
             virials = torch.zeros_like(cells).index_add(0, owners[i], gradient[:, :, None] * r[:, None])
+            energies = energies.double() * model.energy_scale
+            if model.averaged_offsets is not None:
+                energies = energies + model.averaged_offsets[numbers] / owners.bincount()[owners]
             return Result(*(values.detach().cpu().double().numpy() for values in (energies, forces, virials)))
 
 

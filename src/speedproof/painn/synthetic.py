@@ -4,11 +4,26 @@ The order of the random draws is part of each function's result: the workflow's 
 """
 
 import itertools
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from speedproof.painn.atoms.structures import Structure
-from speedproof.painn.network.weights import DENSE_SHAPES, Linear, Weights
+from speedproof.painn.network.weights import DENSE_SHAPES, DipoleHead, Linear, PairTerm, Weights
+
+PARTS = (
+    "bessel",
+    "mollifier",
+    "activations",
+    "inverse_power",
+    "zbl",
+    "averaged",
+    "averaged_offsets",
+    "energy_scale",
+    "dipoles",
+)
+"""What `with_parts` can add. A model has one pair term, so "zbl" and "inverse_power" replace each other."""
 
 _ELEMENT_COUNT = 100
 _WATER_ANGSTROM = np.array([[0, 0, 0], [0.757, 0.586, 0], [-0.757, 0.586, 0]])
@@ -47,6 +62,52 @@ def weights(
         mean=0.0,
         atomrefs=np.zeros(_ELEMENT_COUNT),
     )
+
+
+def with_parts(plain: Weights, *names: str) -> Weights:
+    """Return weights with some of the optional parts in `PARTS`, whose values are fixed."""
+    numbers = np.arange(len(plain.embedding), dtype=float)
+    no_gaussians = np.zeros(0, np.float32)
+    frequencies = np.arange(1, len(plain.centers) + 1) * np.pi / plain.cutoff
+    # Roughly the universal ZBL repulsion, in eV and Å, which is switched off well within the cutoff.
+    zbl = PairTerm(
+        charges=numbers,
+        screening=numbers**0.23 / 0.47,
+        coefficients=7.2 * np.array([0.18, 0.51, 0.28, 0.03]),
+        exponents=np.array([3.2, 0.94, 0.4, 0.2]),
+        length=1.0,
+        power=1.0,
+        envelope="switch",
+        start=0.2 * plain.cutoff,
+        cutoff=0.7 * plain.cutoff,
+    )
+    inverse_power = PairTerm(
+        np.ones_like(numbers), 0 * numbers, np.ones(1), np.zeros(1), 0.9, 9.5, "none", 0.0, plain.cutoff
+    )
+    changes: dict[str, dict[str, Any]] = {
+        "bessel": {"centers": no_gaussians, "widths": no_gaussians, "frequencies": frequencies},
+        "mollifier": {"envelope": "mollifier"},
+        "activations": {"activation": "shifted_softplus", "readout_activation": "tanh"},
+        "zbl": {"pair_term": zbl},
+        "inverse_power": {"pair_term": inverse_power},
+        "averaged": {"is_averaged": True},
+        "averaged_offsets": {"averaged_offsets": -numbers / 3},
+        "energy_scale": {"energy_scale": 2.5},
+        "dipoles": {"dipole_head": _dipole_head(np.random.default_rng(0), plain.features)},
+    }
+    for name in names:
+        plain = replace(plain, **changes[name])
+    return plain
+
+
+def _dipole_head(rng: np.random.Generator, features: int) -> DipoleHead:
+    layers = []
+    for inputs, outputs in itertools.pairwise((features, max(features // 2, 1), 1)):
+        mix = _random_linear(rng, 2 * outputs, inputs, gain=1)
+        mix.bias[:] *= 0
+        hidden = _random_linear(rng, inputs, inputs + outputs, gain=1)
+        layers.append({"mix": mix, "hidden": hidden, "out": _random_linear(rng, 2 * outputs, inputs, gain=1)})
+    return DipoleHead(tuple(layers))
 
 
 def _random_layer(rng: np.random.Generator, features: int, gaussians: int) -> dict[str, Linear]:

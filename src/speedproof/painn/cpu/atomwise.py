@@ -68,7 +68,7 @@ def update(net: Network, layer: int, start: int, rows: int, arena: Pointer, plan
             store(norms, row * F + f, norm)
 
     apply_matrix(net, matrices + UPDATE_IN, joined, rows, hidden)
-    activate(hidden, rows * F, advance(layer_array(arena, plane, layer, UPDATE_SLOPES), start * F))
+    activate(net.activation, hidden, rows * F, advance(layer_array(arena, plane, layer, UPDATE_SLOPES), start * F))
     apply_matrix(net, matrices + UPDATE_OUT, hidden, rows, b)
 
     next_v = advance(layer_array(arena, plane, layer + 1, V), start * 3 * F)
@@ -157,7 +157,8 @@ def readout(
     for layer in range(net.hidden_readout_layers):
         out = advance(scratch, layer % 2 * buffer_size)
         apply_matrix(net, matrices + 2 * layer, x, rows, out)
-        activate(out, rows * output_width(net, matrices + 2 * layer), advance(slopes, layer * buffer_size))
+        size = rows * output_width(net, matrices + 2 * layer)
+        activate(net.readout_activation, out, size, advance(slopes, layer * buffer_size))
         x = out
 
     # The last map is a dot product, so its gradient for x is its own weights.

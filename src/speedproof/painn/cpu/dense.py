@@ -1,4 +1,4 @@
-"""Dense layers on the CPU: a matrix product for weights that were packed once, and the activation.
+"""Dense layers on the CPU: a matrix product for weights that were packed once, and the activations.
 
 BLAS packs the weights again at every call, which for a few atoms is most of its time.
 """
@@ -13,6 +13,8 @@ from speedproof.cpu.jit import helper, subroutine
 from speedproof.cpu.pointers import Pointer, advance
 from speedproof.cpu.simd import LANES, load, maximum, minimum, multiply_add, splat, store
 from speedproof.cpu.vector_maths import power_of_two
+from speedproof.painn.cpu.vectors import Vector
+from speedproof.painn.network.weights import ACTIVATIONS
 
 # The weights are cut into panels of columns, of three widths. A tile of the product is six rows of one panel, and its
 # sums stay in registers: 24 of the 32 that AVX-512 has, or 12 of the 16 of narrower instruction sets.
@@ -23,6 +25,8 @@ _WIDE_PANEL = _MIDDLE_PANEL
 if LANES == 16:
     _WIDE_PANEL = 4 * LANES
 
+_SILU = ACTIVATIONS.index("silu")
+_TANH = ACTIVATIONS.index("tanh")
 _LOG2_E = math.log2(math.e)
 _MAX_EXPONENT = 50.0  # Beyond 2**50 either way, the sigmoid is as good as 0 or 1. The clamp avoids an overflow.
 
@@ -123,18 +127,52 @@ def multiply_by_blas(
             store(out, row_start + column, load(out, row_start + column, LANES) + load(bias, column, LANES))
 
 
-@subroutine
-def activate(values: Pointer, size: int, slopes: Pointer) -> None:
-    """Apply SiLU in place, and write its derivative to `slopes` for the backward pass."""
+@helper
+def _sigmoid(x: Vector) -> Vector:
     ones = splat(1.0, LANES)
-    for at in range(0, size, LANES):
-        x = load(values, at, LANES)
-        exponent = x * splat(-_LOG2_E, LANES)  # exp(-x) is 2 to this power.
-        exponent = minimum(maximum(exponent, splat(-_MAX_EXPONENT, LANES)), splat(_MAX_EXPONENT, LANES))
-        sigmoid = ones / (ones + power_of_two(exponent))
-        silu = x * sigmoid
-        store(values, at, silu)
-        store(slopes, at, multiply_add(silu, ones - sigmoid, sigmoid))
+    exponent = x * splat(-_LOG2_E, LANES)  # exp(-x) is 2 to this power.
+    exponent = minimum(maximum(exponent, splat(-_MAX_EXPONENT, LANES)), splat(_MAX_EXPONENT, LANES))
+    return ones / (ones + power_of_two(exponent))
+
+
+@helper
+def _shifted_softplus(x: Vector, sigmoid: Vector) -> Vector:
+    """Return log((1 + exp(x)) / 2), which is max(x, 0) - log(y) for y = 2 sigmoid(|x|).
+
+    Since y is between 1 and 2, the series of log(y) = 2 atanh(z) with z = (y - 1) / (y + 1) converges quickly.
+    """
+    ones = splat(1.0, LANES)
+    y = splat(2.0, LANES) * maximum(sigmoid, ones - sigmoid)
+    z = (y - ones) / (y + ones)
+    series = splat(0.0, LANES)
+    for power in range(13, 0, -2):
+        series = multiply_add(series, z * z, splat(2 / power, LANES))
+    return maximum(splat(0.0, LANES), x) - series * z
+
+
+@subroutine
+def activate(activation: int, values: Pointer, size: int, slopes: Pointer) -> None:
+    """Apply one of `ACTIVATIONS` in place, and write its derivative to `slopes` for the backward pass."""
+    ones = splat(1.0, LANES)
+    if activation == _SILU:
+        for at in range(0, size, LANES):
+            x = load(values, at, LANES)
+            sigmoid = _sigmoid(x)
+            silu = x * sigmoid
+            store(values, at, silu)
+            store(slopes, at, multiply_add(silu, ones - sigmoid, sigmoid))
+    elif activation == _TANH:
+        for at in range(0, size, LANES):
+            x = load(values, at, LANES)
+            tanh = splat(2.0, LANES) * _sigmoid(x + x) - ones
+            store(values, at, tanh)
+            store(slopes, at, ones - tanh * tanh)
+    else:
+        for at in range(0, size, LANES):
+            x = load(values, at, LANES)
+            sigmoid = _sigmoid(x)
+            store(values, at, _shifted_softplus(x, sigmoid))
+            store(slopes, at, sigmoid)
 
 
 @helper

@@ -179,7 +179,7 @@ def context(net: Network, layer: int, start: int, rows: int, arena: Pointer, pla
     F = net.features
     matrices = layer * MATRICES_PER_LAYER
     apply_matrix(net, matrices + MESSAGE_IN, advance(arena, S * plane + start * F), rows, scratch)
-    activate(scratch, rows * F, advance(layer_array(arena, plane, layer, MESSAGE_SLOPES), start * F))
+    activate(net.activation, scratch, rows * F, advance(layer_array(arena, plane, layer, MESSAGE_SLOPES), start * F))
     apply_matrix(
         net, matrices + MESSAGE_OUT, scratch, rows, advance(layer_array(arena, plane, layer, H), start * 3 * F)
     )

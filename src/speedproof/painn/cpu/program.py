@@ -14,6 +14,7 @@ from speedproof.painn.cpu.atomwise import embed, readout, update, update_back
 from speedproof.painn.cpu.edges import AtomArrays, EdgeArrays, add_forces, make_edges
 from speedproof.painn.cpu.messages import context, message, message_back
 from speedproof.painn.cpu.storage import Network
+from speedproof.painn.cpu.totals import finish_energies
 
 EDGES, EMBEDDING, CONTEXT, MESSAGE, UPDATE, READOUT, UPDATE_BACK, MESSAGE_BACK, FORCES = range(9)
 STEPS_THAT_NEED_ALL_ATOMS = (MESSAGE, MESSAGE_BACK, FORCES)
@@ -102,7 +103,12 @@ def run_steps(
             elif step == UPDATE:
                 update(net, layer, block, rows, arena, plane, scratch)
             elif step == READOUT:
-                readout(net, block, rows, arena, plane, scratch, data_pointer(slot_energies[group_start:]))
+                energies = data_pointer(slot_energies[group_start:])
+                readout(net, block, rows, arena, plane, scratch, energies)
+                if net.adjusts_energies:
+                    finish_energies(
+                        net, block, rows, (group_start, group_size), atoms, edges, elements, arena, energies
+                    )
             elif step == UPDATE_BACK:
                 update_back(net, layer, block, rows, arena, plane, scratch)
             elif step == MESSAGE_BACK:

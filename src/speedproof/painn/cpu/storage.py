@@ -15,7 +15,8 @@ from speedproof.cpu.pointers import Pointer, advance, pointer
 from speedproof.painn.cpu.dense import multiply, multiply_by_blas, pack_panels
 from speedproof.painn.cpu.filter_table import make_filter_tables
 from speedproof.painn.network.layout import make_layout
-from speedproof.painn.network.weights import DENSE_SHAPES, Weights
+from speedproof.painn.network.pair_table import make_pair_table
+from speedproof.painn.network.weights import ACTIVATIONS, DENSE_SHAPES, Weights, adjusts_energies
 
 # Matrices are numbered layer by layer, in the order of DENSE_SHAPES, and then come those of the readout. Each is
 # followed by its transpose, which the backward pass uses.
@@ -68,6 +69,13 @@ class Network(NamedTuple):
     cutoff: float
     epsilon: float
     uses_blas: bool
+    activation: int  # An index of ACTIVATIONS, as is the next.
+    readout_activation: int
+    adjusts_energies: bool  # Whether totals.py has anything to do. The rest are for it alone.
+    is_averaged: bool
+    energy_scale: float
+    pair_table_address: int  # float32, or 0 without a pair term.
+    averaged_offsets_address: int  # float64, or 0 without any.
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +85,8 @@ class PackedWeights:
     network: Network
     values: np.ndarray
     matrices: np.ndarray
+    pair_table: np.ndarray | None
+    averaged_offsets: np.ndarray | None
 
 
 def pack_weights(weights: Weights, uses_blas: bool) -> PackedWeights:
@@ -111,6 +121,12 @@ def pack_weights(weights: Weights, uses_blas: bool) -> PackedWeights:
     values = aligned_empty((sum(map(len, parts)),), np.float32)
     np.concatenate(parts, out=values)
 
+    pair_table = averaged_offsets = None
+    if weights.pair_term is not None:
+        pair_table = make_pair_table(weights.pair_term)
+    if weights.averaged_offsets is not None:
+        averaged_offsets = np.ascontiguousarray(weights.averaged_offsets, np.float64)
+
     network = Network(
         values_address=values.ctypes.data,
         matrices_address=matrices.ctypes.data,
@@ -127,8 +143,21 @@ def pack_weights(weights: Weights, uses_blas: bool) -> PackedWeights:
         cutoff=weights.cutoff,
         epsilon=weights.epsilon,
         uses_blas=uses_blas,
+        activation=ACTIVATIONS.index(weights.activation),
+        readout_activation=ACTIVATIONS.index(weights.readout_activation),
+        adjusts_energies=adjusts_energies(weights),
+        is_averaged=weights.is_averaged,
+        energy_scale=float(weights.energy_scale),
+        pair_table_address=_address(pair_table),
+        averaged_offsets_address=_address(averaged_offsets),
     )
-    return PackedWeights(network, values, matrices)
+    return PackedWeights(network, values, matrices, pair_table, averaged_offsets)
+
+
+def _address(array: np.ndarray | None) -> int:
+    if array is None:
+        return 0
+    return array.ctypes.data
 
 
 @helper

@@ -11,6 +11,7 @@ from speedproof.core.stages import stage
 from speedproof.device.base import Device, DeviceArray
 from speedproof.painn.cuda.launch import WARP, get_kernel, launch
 from speedproof.painn.cuda.storage import DeviceDense, DeviceWeights, Workspace
+from speedproof.painn.network.weights import ACTIVATIONS
 
 # As the kernels `product` and `large_product` are written.
 SMALL_TILE, SMALL_TILE_THREADS = 16, 64
@@ -40,23 +41,29 @@ class NetworkPass:
 
     def run(self) -> None:
         """Queue all the work that fills `space.results`."""
-        layers = range(len(self.weights.layers))
+        layer_count = len(self.weights.layers)
+        self.run_layers(layer_count)
+        with stage("Readout"):
+            self._readout()
+        with stage("Forces"):
+            for layer in reversed(range(layer_count)):
+                self._update_back(layer)
+                self._message_back(layer)
+            if self.weights.adjusts_energies:
+                self._finish_energies()
+            self._add_forces()
+
+    def run_layers(self, count: int) -> None:
+        """Queue the forward pass up to the end of the first `count` layers."""
         with stage("Embedding"):
             self._embed()
         with stage("Edge vectors"):
             self._make_edges()
-        for layer in layers:
+        for layer in range(count):
             with stage(f"Message {layer}"):
                 self._message(layer)
             with stage(f"Update {layer}"):
                 self._update(layer)
-        with stage("Readout"):
-            self._readout()
-        with stage("Forces"):
-            for layer in reversed(layers):
-                self._update_back(layer)
-                self._message_back(layer)
-            self._add_forces()
 
     def _embed(self) -> None:
         space = self.space
@@ -81,7 +88,7 @@ class NetworkPass:
         if layer == 0:  # Its h came with the embedding.
             self._launch_on_edges("first_message", layer, kept.h, *outputs)
             return
-        self._hidden_layer(space.s, maps["message_in"], space.hidden, kept.message_slopes)
+        self._hidden_layer(space.s, maps["message_in"], space.hidden, kept.message_slopes, self.weights.activation)
         self._multiply(space.hidden, maps["message_out"].matrix, kept.h)
         self._launch_on_edges("message", layer, kept.h, maps["message_out"].bias, kept.v, *outputs)
 
@@ -94,7 +101,7 @@ class NetworkPass:
             next_v = space.layers[layer + 1].v
         self._multiply(space.v_after_message, maps["mix"].matrix, kept.PQ)
         self._launch_on_values("join", space.s, self.weights.epsilon, kept.PQ, space.s, space.joined)
-        self._hidden_layer(space.joined, maps["update_in"], space.hidden, kept.update_slopes)
+        self._hidden_layer(space.joined, maps["update_in"], space.hidden, kept.update_slopes, self.weights.activation)
         self._multiply(space.hidden, maps["update_out"].matrix, kept.b)
         b_bias = maps["update_out"].bias
         self._launch_on_values("update", space.s, kept.PQ, kept.b, b_bias, space.v_after_message, space.s, next_v)
@@ -104,7 +111,7 @@ class NetworkPass:
         space = self.space
         x = space.s
         for dense, arrays in zip(self.weights.readout_hidden, space.readout, strict=True):
-            self._hidden_layer(x, dense, arrays.outputs, arrays.slopes)
+            self._hidden_layer(x, dense, arrays.outputs, arrays.slopes, self.weights.readout_activation)
             x = arrays.outputs
         # Entry k is for the inputs of the readout's map k: the gradient, and the activation that it goes back through.
         gradients = [space.grad_s, *(arrays.gradients for arrays in space.readout)]
@@ -148,12 +155,21 @@ class NetworkPass:
         self._multiply(grad_h, maps["message_out"].transposed, space.hidden, Finish.SCALE, kept.message_slopes)
         self._multiply(space.hidden, maps["message_in"].transposed, space.grad_s_through_h)
 
+    def _finish_energies(self) -> None:
+        weights = self.weights
+        parts = (weights.pair_table, weights.is_averaged, weights.energy_scale, weights.averaged_offsets)
+        self._launch_on_gradients("finish_energies", *parts)
+
     def _add_forces(self) -> None:
+        self._launch_on_gradients("add_forces")
+
+    def _launch_on_gradients(self, name: str, *arguments: object) -> None:
+        """Launch a kernel that takes the edges' gradients to the results, with one warp for each atom."""
         space = self.space
         atoms = (space.neighbors.inputs, space.atom_count, space.neighbors.order, space.neighbors.offsets)
         edges = (space.edge_counts, space.senders, space.edge_geometry)
         gradients = (self.weights.slices, len(space.senders), space.edge_gradients)
-        launch(self.device, "add_forces", WARP * space.atom_count, *atoms, *edges, *gradients, space.results)
+        launch(self.device, name, WARP * space.atom_count, *atoms, *edges, *gradients, *arguments, space.results)
 
     def _multiply(
         self,
@@ -187,11 +203,17 @@ class NetworkPass:
         grid = (math.ceil(rows / tile), math.ceil(columns / tile))
         device.launch(get_kernel(name), grid, threads, rows, depth, columns, inputs, matrix, *finishing)
 
-    def _hidden_layer(self, inputs: DeviceArray, dense: DeviceDense, out: DeviceArray, slopes: DeviceArray) -> None:
-        self._multiply(inputs, dense.matrix, out, Finish.ACTIVATE, slopes, dense.bias)
+    def _hidden_layer(
+        self, inputs: DeviceArray, dense: DeviceDense, out: DeviceArray, slopes: DeviceArray, activation: str
+    ) -> None:
+        if activation == "silu":
+            self._multiply(inputs, dense.matrix, out, Finish.ACTIVATE, slopes, dense.bias)
+            return
+        self._multiply(inputs, dense.matrix, out)
+        self._launch_on_values("activate_other", out, ACTIVATIONS.index(activation), dense.bias, slopes, out)
 
     def _launch_on_values(self, name: str, like: DeviceArray, *arguments: object) -> None:
-        """Launch a kernel of atomwise.cuh, with one thread for each value of `like`."""
+        """Launch a kernel, as those of atomwise.cuh, with one thread for each value of `like`."""
         launch(self.device, name, like.size, *like.shape, *arguments)
 
     def _launch_on_edges(self, name: str, layer: int, *arguments: object) -> None:

@@ -26,4 +26,5 @@ DEVICE int votes_before(unsigned votes, int lane) { return __popc(votes & ((1u <
 #include "messages.cuh"
 #include "atomwise.cuh"
 #include "products.cuh"
+#include "totals.cuh"
 #include "device_arrays.cuh"

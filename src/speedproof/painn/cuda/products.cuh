@@ -35,6 +35,25 @@ extern "C" __global__ void finish_product(int rows, int columns, int finish, con
         store_finished(*(const float4*)(out + at), finish, bias, at % columns, extra, out, at);
 }
 
+constexpr int TANH = 2;  // Its index in ACTIVATIONS of network/weights.py.
+
+// Adds the bias to a plain product and applies tanh or the shifted softplus, as ACTIVATE does for SiLU. These are rare,
+// so they have a kernel of their own, and the products need no registers for them. One thread owns one value.
+extern "C" __global__ void activate_other(int rows, int columns, int activation, const float* __restrict__ bias,
+                                          float* __restrict__ slopes, float* __restrict__ out) {
+    const i64 at = global_thread();
+    if (at >= (i64)rows * columns) return;
+    const float x = out[at] + bias[at % columns];
+    if (activation == TANH) {
+        const float y = tanhf(x);
+        out[at] = y;
+        slopes[at] = 1 - y * y;
+    } else {
+        out[at] = fmaxf(x, 0) + logf((1 + expf(-fabsf(x))) / 2);
+        slopes[at] = 1 / (1 + expf(-x));
+    }
+}
+
 // out = a times w, finished. `depth` and `columns` are multiples of 16.
 //
 // A block of X by Y threads owns a tile of the output, and each thread four columns of ROWS rows, in registers. The

@@ -15,7 +15,8 @@ from speedproof.painn.cuda.launch import WARP
 from speedproof.painn.cuda.neighbors import DeviceNeighborList
 from speedproof.painn.network.filter_table import TERMS, interpolate_filters
 from speedproof.painn.network.layout import Dense, make_layout
-from speedproof.painn.network.weights import Weights
+from speedproof.painn.network.pair_table import make_pair_table
+from speedproof.painn.network.weights import Weights, adjusts_energies
 from speedproof.painn.types import Batch
 
 
@@ -42,6 +43,18 @@ class DeviceWeights:
         self.first_context = device.upload(layout.first_context)
         self.readout_last = device.upload(layout.readout_last)
         self.energy_offsets = device.upload(np.asarray(weights.atomrefs + weights.mean, np.float64))
+        self.activation = weights.activation
+        self.readout_activation = weights.readout_activation
+
+        # These are for totals.cuh.
+        self.adjusts_energies = adjusts_energies(weights)
+        self.is_averaged = weights.is_averaged
+        self.energy_scale = float(weights.energy_scale)
+        self.pair_table = self.averaged_offsets = None
+        if weights.pair_term is not None:
+            self.pair_table = device.upload(make_pair_table(weights.pair_term))
+        if weights.averaged_offsets is not None:
+            self.averaged_offsets = device.upload(np.asarray(weights.averaged_offsets, np.float64))
 
         tables = interpolate_filters(weights, layout.filters)
         self.slices = math.ceil(self.features / WARP)

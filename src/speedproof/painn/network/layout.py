@@ -4,11 +4,12 @@ A padded feature has zero weights into and out of it, so it changes no result, a
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from speedproof.painn.network.weights import DENSE_SHAPES, Linear, Weights
+from speedproof.painn.network.activations import activate
+from speedproof.painn.network.weights import DENSE_SHAPES, Linear, Weights, require_readout
 
 _PAD_MULTIPLE = 16  # The lanes of the widest SIMD vector, and the tile of the GPU's own matrix product.
 
@@ -37,7 +38,7 @@ class Layout:
         For each layer, the maps of `DENSE_SHAPES`. "update_out" gives its blocks in the order b0, b2, b1. In the last
         layer it gives only b0 and b2, since b1 updates vectors that are never read.
     filters
-        (layers, Gaussians + 1, 3F). The last row of each is the bias.
+        (layers, radial functions + 1, 3F). The last row of each is the bias.
     readout_hidden
         The readout's maps, but for the last.
     readout_last
@@ -55,6 +56,7 @@ class Layout:
 
 def make_layout(weights: Weights) -> Layout:
     """Pad and rearrange a model's weights."""
+    require_readout(weights)
     embedding = _pad(weights.embedding, axis=1)
     features = embedding.shape[1]
 
@@ -72,12 +74,22 @@ def make_layout(weights: Weights) -> Layout:
     return Layout(
         features=features,
         embedding=embedding,
-        first_context=_first_context(embedding, layers[0]["message_in"], layers[0]["message_out"]),
+        first_context=_first_context(embedding, layers[0], weights.activation),
         layers=layers,
         filters=np.stack(filters),
         readout_hidden=[_pad_linear(linear) for linear in weights.readout[:-1]],
         readout_last=np.concatenate([_pad(last.weight[0], axis=0), last.bias]),
     )
+
+
+def with_spare_layer(weights: Weights) -> Weights:
+    """Return weights for finding the atoms' last features, and no energy.
+
+    A layout's last layer doesn't update the vectors. So one more layer is added, which is never run: the features are
+    what would enter it.
+    """
+    readout = Linear(np.zeros((1, weights.features), np.float32), np.zeros(1, np.float32))
+    return replace(weights, layers=(*weights.layers, weights.layers[-1]), readout=(readout,))
 
 
 def _pad(values: np.ndarray, axis: int, blocks: int = 1) -> np.ndarray:
@@ -99,7 +111,7 @@ def _select_blocks(dense: Dense, features: int, blocks: list[int]) -> Dense:
     return Dense(dense.matrix.take(columns, axis=1), dense.bias[columns])
 
 
-def _first_context(embedding: np.ndarray, message_in: Dense, message_out: Dense) -> np.ndarray:
-    z = embedding.astype(float) @ message_in.matrix + message_in.bias
-    hidden = z * (1 + np.tanh(z / 2)) / 2  # SiLU, in a form that can't overflow.
+def _first_context(embedding: np.ndarray, maps: dict[str, Dense], activation: str) -> np.ndarray:
+    message_in, message_out = maps["message_in"], maps["message_out"]
+    hidden = activate(activation, embedding.astype(float) @ message_in.matrix + message_in.bias)
     return (hidden @ message_out.matrix + message_out.bias).astype(np.float32)
