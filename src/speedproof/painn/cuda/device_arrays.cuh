@@ -109,21 +109,24 @@ sum_structures(const double* __restrict__ inputs, int atom_count, const double* 
 
     if (threadIdx.x >= 9) return;
     const double *a = grid.cell[0], *b = grid.cell[1], *c = grid.cell[2];
-    const double volume = fabs(a[0] * (b[1] * c[2] - b[2] * c[1]) + a[1] * (b[2] * c[0] - b[0] * c[2]) +
-                               a[2] * (b[0] * c[1] - b[1] * c[0]));
+    double volume = 1;  // A grid lacks the vectors of open axes, so `export_results` divides by a slab's volume.
+    if (grid.pbc[0] && grid.pbc[1] && grid.pbc[2])
+        volume = fabs(a[0] * (b[1] * c[2] - b[2] * c[1]) + a[1] * (b[2] * c[0] - b[0] * c[2]) +
+                      a[2] * (b[0] * c[1] - b[1] * c[0]));
     const int entry = threadIdx.x, transposed = entry % 3 * 3 + entry / 3;
-    const bool has_stress = grid.pbc[0] && grid.pbc[1] && grid.pbc[2];
+    const bool has_stress = grid.pbc[0] || grid.pbc[1] || grid.pbc[2];
     totals[10 * structure + 1 + entry] =
         has_stress ? (virial[entry] + virial[transposed]) / (2 * volume) : not_a_number();
 }
 
-// One thread copies one component of a force, and one of the totals.
+// One thread copies one component of a force, and one of the totals. `slab_volumes` may be null.
 extern "C" __global__ void export_results(int atom_count, int structure_count, const double* __restrict__ results,
-                                          const double* __restrict__ totals, double* __restrict__ energies,
-                                          double* __restrict__ forces, double* __restrict__ stresses) {
+                                          const double* __restrict__ totals, const double* __restrict__ slab_volumes,
+                                          double* __restrict__ energies, double* __restrict__ forces,
+                                          double* __restrict__ stresses) {
     const i64 index = global_thread();
     if (index < 3 * (i64)atom_count) forces[index] = results[index / 3 * 4 + index % 3];
     if (index >= 10 * (i64)structure_count) return;
     if (index % 10 == 0) energies[index / 10] = totals[index];
-    else stresses[index / 10 * 9 + index % 10 - 1] = totals[index];
+    else stresses[index / 10 * 9 + index % 10 - 1] = totals[index] / (slab_volumes ? slab_volumes[index / 10] : 1.0);
 }

@@ -48,7 +48,10 @@ def export_results(arrays: DeviceArrays, batch: Batch, space: Workspace) -> None
     """Copy the results for `batch` from the workspace, which the next step overwrites, into the caller's arrays."""
     structures = slice(batch.first_index, batch.first_index + len(batch))
     atoms = slice(arrays.starts[structures.start], arrays.starts[structures.stop])
-    inputs = (space.atom_count, space.structure_count, space.results, space.totals)
+    slab_volumes = None
+    if arrays.slab_volumes is not None:
+        slab_volumes = arrays.slab_volumes[structures]
+    inputs = (space.atom_count, space.structure_count, space.results, space.totals, slab_volumes)
     outputs = (arrays.energies[structures], arrays.forces[atoms], arrays.stresses[structures])
     launch(arrays.device, "export_results", max(space.positions.size, space.totals.size), *inputs, *outputs)
 

@@ -100,9 +100,9 @@ extern "C" __global__ void add_forces(const double* __restrict__ inputs, int ato
         if (lane == a) atomicAdd(results + 4 * (i64)atom + a, sum);
     }
 
-    // Only a cell that is periodic on every axis has a stress.
+    // Only a structure with a periodic axis has a stress.
     const Grid& grid = get_grid(inputs, atom_count, structure);
-    if (!(grid.pbc[0] && grid.pbc[1] && grid.pbc[2])) return;
+    if (!(grid.pbc[0] || grid.pbc[1] || grid.pbc[2])) return;
 #pragma unroll
     for (int entry = 0; entry < 9; ++entry) {
         const float sum = warp_sum(virial[entry]);
