@@ -29,6 +29,7 @@ from speedproof.particles.io import cases
 from speedproof.particles.io.settings import Settings, build_calculation, load_calculation, parse_numbers
 from speedproof.particles.numerics.constants import TILE
 from speedproof.particles.plot import snapshot_frames
+from speedproof.particles.sde.cuda.comparisons import compare_simulations
 from speedproof.particles.types import Grid
 
 MOVE_FLOPS = {1: 3 + 3 + 3 + 4, 2: 18 + 6 + 8 + 12}
@@ -213,7 +214,7 @@ class Particles(Workload):
     def compare_other_kernels(
         self, rng: np.random.Generator, device: Device
     ) -> Iterator[tuple[str, object, object, Tolerance]]:
-        """Solve in 2-D, and call the functions for points, all with arrays that are on the device."""
+        """Solve in 2-D, and call the functions for points, all with arrays on the device. Then simulate."""
         field = rng.random((6, 7))
         U = rng.normal(size=(3, 6, 7)) / 10
         samples = rng.normal(size=600).astype(np.float32)
@@ -231,6 +232,8 @@ class Particles(Workload):
         ]
         for name, call, array, tolerance in calls:
             yield name, call(device.upload(array), backend=device), call(array, backend="reference"), tolerance
+        for name, result, right_result, fraction in compare_simulations(rng, device):
+            yield name, result, right_result, Tolerance(of_peak=fraction)
 
     def figures(self, data: Data, outputs: Data) -> Iterator[Lines | Maps]:
         """Yield the density, a game's residuals, and the error against the theory's."""

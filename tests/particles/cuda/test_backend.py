@@ -161,9 +161,9 @@ def test_gpu_checks_small_calls_are_right_and_leave_no_kernel_out(monkeypatch):
 
     monkeypatch.setattr(emulator, "launch", note_kernel)
     for name, result, expected, tolerance in Particles().compare_other_kernels(np.random.default_rng(0), emulator):
-        assert (
-            np.abs(emulator.download(result) - expected).max() <= tolerance.atol + tolerance.of_peak * expected.max()
-        ), name
+        if emulator.owns(result):
+            result = emulator.download(result)
+        assert np.abs(result - expected).max() <= tolerance.atol + tolerance.of_peak * expected.max(), name
     data = Particles().prepare({"problem": "lq", "num_particles": 100, "nodes": 16, "Nt": 2}, np.random.default_rng(0))
     Particles().cuda(data, emulator, **Particles.variants["cuda_mixed"].options)
 
