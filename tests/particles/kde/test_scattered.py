@@ -72,6 +72,13 @@ def test_a_narrow_kernel_is_accurate_among_distant_clusters_and_outliers(backend
     assert_close(kde_at(samples, points, bandwidth=1e-3, backend=backend), formula(samples, points, 1e-3))
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_samples_that_differ_only_in_their_last_digits_keep_their_spread(backend):
+    steps = np.random.default_rng(0).integers(3, size=(50, 2))
+    samples = 2.0**52 + steps
+    assert_close(kde_at(samples, samples, backend=backend), stats.gaussian_kde(steps.T)(steps.T))
+
+
 SHAPES = {
     "normal": lambda rng, size: rng.normal(size=size),
     "sharp edges": lambda rng, size: rng.random(size),

@@ -21,7 +21,6 @@ MAX_BOUNDED_AXES = 3  # A point's images multiply with each axis.
 MAX_COORDINATES = 500_000_000
 
 _BANDWIDTHS = ("scott", "silverman", "isj", "adaptive")
-_FLAT_WIDTH = 2  # A kernel this many lengths of a bounded axis wide is flat on it, to 3e-9.
 
 
 def kde_at(
@@ -189,8 +188,7 @@ def _require_bandwidth(bandwidth: object, ndim: int, domain: Domain | None) -> s
         )
     widths = np.array([require_number("bandwidth", width, 1 / MAX_VALUE) for width in np.broadcast_to(given, ndim)])
     if domain is not None:
-        # A wider kernel would give the same flat density, at the cost of ever more images.
-        return np.minimum(widths, _FLAT_WIDTH * domain.length)
+        return np.minimum(widths, domain.flat_widths)
     return widths
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from speedproof.cpu.jit import kernel, reduction
 from speedproof.cpu.threads import run_ranges
 from speedproof.particles.kde import lattice, tree
-from speedproof.particles.kde.types import Advance, Mixture, WeightedSamples, middle_of
+from speedproof.particles.kde.types import Advance, Mixture, WeightedSamples, covariance_from, middle_of
 
 _BLOCK = 512  # Samples whose coordinates stay in the first-level cache.
 _ROWS_AT_ONCE = 2**20  # Between two returns to Python.
@@ -22,7 +22,7 @@ class CpuBackend:
         origin = samples.positions[samples.heaviest]
         first = _moments(samples, origin, 1)
         second = _moments(samples, origin + first[0, 1:] / first[0, 0], samples.ndim + 1)
-        return second[1:, 1:] / second[0, 0]
+        return covariance_from(second)
 
     def density(self, mixture: Mixture, points: np.ndarray, advance: Advance) -> np.ndarray:
         """Return the density at each point."""

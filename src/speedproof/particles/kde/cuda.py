@@ -10,7 +10,7 @@ import numpy as np
 from speedproof.device import Device, Kernel
 from speedproof.device.base import DeviceArray
 from speedproof.particles.cuda.launches import doubles_or_floats
-from speedproof.particles.kde.types import Advance, Mixture, WeightedSamples, middle_of
+from speedproof.particles.kde.types import Advance, Mixture, WeightedSamples, covariance_from, middle_of
 
 _THREADS = 128  # As in sums.cu.
 _WARP = 32
@@ -65,7 +65,7 @@ class CudaBackend:
         origin = self.device.download(positions[samples.heaviest]).astype(np.float64)
         first = self._moments(positions, weights, origin, 1)
         second = self._moments(positions, weights, origin + first[0, 1:] / first[0, 0], samples.ndim + 1)
-        return second[1:, 1:] / second[0, 0]
+        return covariance_from(second)
 
     def density(self, mixture: Mixture, points: np.ndarray, advance: Advance) -> DeviceArray:
         """Return the density at each point. Only the points that are far from most others are summed in float64."""

@@ -10,6 +10,7 @@ import numpy as np
 from speedproof.particles.kde.types import Mixture
 from speedproof.particles.numerics.constants import REACH
 
+_FLAT_WIDTH = 2  # A kernel this many lengths of an axis wide is flat on it, to 3e-9.
 _QUADRATURE_NODES = 16
 
 
@@ -43,6 +44,11 @@ class Domain:
     def length(self) -> np.ndarray:
         """The box's length on each axis."""
         return self.high - self.low
+
+    @property
+    def flat_widths(self) -> np.ndarray:
+        """The bandwidths beyond which a kernel gives the same flat density, at the cost of ever more images."""
+        return _FLAT_WIDTH * self.length
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Return whether each point is in the box or on its edge."""
@@ -86,7 +92,7 @@ class Domain:
         neglects the correlation of all three axes at once, which matters only in the corners.
         """
         samples = mixture.samples
-        deviations = np.linalg.norm(mixture.cholesky, axis=1)
+        deviations = mixture.widths
         directions = mixture.cholesky / deviations[:, None]
         scales = np.ones(samples.count)
         if mixture.scales is not None:

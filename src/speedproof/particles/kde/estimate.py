@@ -84,7 +84,7 @@ class ScatteredEstimator:
         if domain is None:
             return self._unbounded_density(mixture, points)
 
-        reach = REACH * np.linalg.norm(mixture.cholesky, axis=1)
+        reach = REACH * mixture.widths
         if mixture.scales is not None:
             reach *= mixture.scales.max()
         density = np.zeros(len(points))
@@ -107,7 +107,10 @@ class ScatteredEstimator:
         if samples.weights is not None:
             shares = np.maximum(samples.weights, MIN_PILOT * shares)
         logs = np.log(np.maximum(densities, pilot.peak * shares))
-        return replace(pilot, scales=np.exp((np.average(logs, weights=samples.weights) - logs) / 2))
+        scales = np.exp((np.average(logs, weights=samples.weights) - logs) / 2)
+        if self._domain is not None:
+            scales = np.minimum(scales, (self._domain.flat_widths / pilot.widths).max())
+        return replace(pilot, scales=scales)
 
     def _unbounded_density(self, mixture: Mixture, points: np.ndarray) -> np.ndarray | DeviceArray:
         def work(backend: Backend) -> np.ndarray | DeviceArray:

@@ -145,8 +145,12 @@ def _oversmoothing_factor(count: float, ndim: int) -> float:
 
 def _deviation(values: np.ndarray, weights: np.ndarray | None, count: float) -> float:
     """Return the standard deviation as SciPy's KDE takes it. `count` is the effective one."""
-    squares = values - np.average(values, weights=weights)
-    variance = np.average(np.square(squares, out=squares), weights=weights)
+    heaviest = 0
+    if weights is not None:
+        heaviest = int(weights.argmax())
+    offsets = values - values[heaviest]  # So that the mean's rounding is small beside the spread.
+    offsets -= np.average(offsets, weights=weights)
+    variance = np.average(np.square(offsets, out=offsets), weights=weights)
     return math.sqrt(variance / max(1 - 1 / count, sys.float_info.epsilon))
 
 

@@ -72,6 +72,11 @@ class Mixture:
     """For an adaptive bandwidth, the factor on the width of each sample's kernel."""
 
     @property
+    def widths(self) -> np.ndarray:
+        """The standard deviation of a kernel of scale 1 on each axis."""
+        return np.linalg.norm(self.cholesky, axis=1)
+
+    @property
     def peak(self) -> float:
         """The height of a kernel of mass 1 and scale 1."""
         return math.prod(1 / (math.sqrt(2 * math.pi) * width) for width in np.diag(self.cholesky).tolist())
@@ -97,6 +102,15 @@ class Backend(Protocol):
 
     def density(self, mixture: Mixture, points: np.ndarray, advance: Advance) -> np.ndarray | DeviceArray:
         """Return the density at one or more points, (count, axes). It may stay on the back end's device."""
+
+
+def covariance_from(moments: np.ndarray) -> np.ndarray:
+    """Return the covariance from the weighted sum of `outer(v, v)`, where v is 1 followed by `x - origin`.
+
+    The origin is the mean but for its rounding, which matters if the samples differ only in their last digits.
+    """
+    means = moments / moments[0, 0]
+    return means[1:, 1:] - np.outer(means[0, 1:], means[0, 1:])
 
 
 def middle_of(points: np.ndarray) -> np.ndarray:
