@@ -31,7 +31,15 @@ class StructureError(InputError):
 
     def __reduce__(self) -> tuple[object, ...]:
         # A process pool sends errors back as pickles, and the default would call `__init__` with the message alone.
-        return StructureError, (self.index, self.cause), vars(self)
+        return type(self), (self.index, self.cause), vars(self)
+
+
+class OverlapError(StructureError):
+    """Two atoms of the structure are at one position."""
+
+
+class CrowdingError(StructureError):
+    """The structure has more pairs of neighbours than a limit allows."""
 
 
 def check_cells(batch: Batch, cutoff: float) -> None:
@@ -68,7 +76,7 @@ def check_memory(batch: Batch, edge_count: int, needed_bytes: float) -> None:
     """Refuse work that is too large for the kernels or for this machine, before its memory is allocated."""
     if edge_count > MAX_EDGES or needed_bytes > host_memory_bytes():
         largest, _ = batch.locate(batch.starts[np.diff(batch.starts).argmax()])
-        raise StructureError(
+        raise CrowdingError(
             largest,
             f"{len(batch.numbers):,} atoms with {edge_count:,} edges or more need {needed_bytes / 1e9:,.1f} GB on this "
             f"back end; the limits are this machine's {host_memory_bytes() / 1e9:,.1f} GB, and {MAX_EDGES:,} edges.",
@@ -82,13 +90,13 @@ def overlap_error(batch: Batch, i: int, j: int) -> StructureError:
     cause = f"atoms {first_atom} and {second_atom} are at the same position"
     if np.abs(batch.positions[i] - batch.positions[j]).max() > MIN_DISTANCE:
         cause += ", a cell vector apart"
-    return StructureError(index, f"{cause}. Atoms must be at least {MIN_DISTANCE:g} apart.")
+    return OverlapError(index, f"{cause}. Atoms must be at least {MIN_DISTANCE:g} apart.")
 
 
 def too_many_neighbors_error(batch: Batch, atom: int, max_neighbors: int) -> StructureError:
     """Return the error for an atom of the batch that has more than `max_neighbors` neighbours."""
     index, atom = batch.locate(atom)
-    return StructureError(
+    return CrowdingError(
         index,
         f"atom {atom} has over {max_neighbors:,} neighbours. Are the positions, the cell and the cutoff in one unit?",
     )

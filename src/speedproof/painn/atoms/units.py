@@ -1,5 +1,6 @@
 """Units of energy and length, and the ways in which people spell them. The values are CODATA 2014's, as in ASE."""
 
+import math
 from collections.abc import Mapping
 
 from speedproof.core.messages import unknown_name
@@ -20,6 +21,13 @@ EV = {
 """The size of each unit of energy, in eV."""
 ANGSTROM = {"angstrom": 1.0, "bohr": 0.5291772105638411, "nm": 10.0}
 """The size of each unit of length, in Å."""
+
+# Dynamics works in Å, eV and daltons, as ASE does. The unit of time that follows from them is about 10 fs.
+FEMTOSECOND = 1e-5 * math.sqrt(_ELEMENTARY_CHARGE / 1.660539040e-27)
+GIGAPASCAL = 1e-21 / _ELEMENTARY_CHARGE
+"""In eV/Å³."""
+BOLTZMANN = 1.38064852e-23 / _ELEMENTARY_CHARGE
+"""In eV/K."""
 
 _OTHER_SPELLINGS = {
     "ha": "hartree",

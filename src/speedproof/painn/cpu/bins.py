@@ -80,7 +80,8 @@ def _complete_basis(basis: np.ndarray) -> None:
 
 
 @kernel
-def _fill_grids(positions: np.ndarray, starts: np.ndarray, cells: np.ndarray, cutoff: float, grids: np.ndarray) -> None:
+def fill_grids(positions: np.ndarray, starts: np.ndarray, cells: np.ndarray, cutoff: float, grids: np.ndarray) -> None:
+    """Write a `GRID` for each structure."""
     basis = np.empty((3, 3))
     for structure in range(len(grids)):
         grid = grids[structure]
@@ -129,7 +130,7 @@ def _fill_grids(positions: np.ndarray, starts: np.ndarray, cells: np.ndarray, cu
 def make_grids(batch: Batch, cutoff: float) -> np.ndarray:
     """Return a `GRID` for each structure. The GPU's cell list uses them too."""
     grids = np.empty(len(batch), GRID)
-    _fill_grids(batch.positions, batch.starts, batch.cells, cutoff, grids)
+    fill_grids(batch.positions, batch.starts, batch.cells, cutoff, grids)
     return grids
 
 

@@ -28,10 +28,12 @@ from speedproof.painn.cpu.bins import (
     ABSOLUTE_MARGIN,
     BIN,
     BINNING_COLUMNS,
+    GRID,
     OWNER,
     RELATIVE_MARGIN,
     WRAPS,
     dot3,
+    fill_grids,
     find_bucket,
     make_grids,
     sort_into_bins,
@@ -72,13 +74,18 @@ class NeighborList:
         return i, j, shifts
 
 
+def max_pair_count() -> int:
+    """Return the most pairs that a list may have on this machine."""
+    return min(MAX_EDGES, host_memory_bytes() // _BYTES_PER_EDGE)
+
+
 def search(batch: Batch, cutoff: float, max_neighbors: int) -> NeighborList:
     """Find every pair within the cutoff. An atom with more than `max_neighbors` is refused."""
     atom_count = len(batch.numbers)
     grids = make_grids(batch, cutoff)
     sorted_atoms = sort_into_bins(batch.positions, grids)
     order = sorted_atoms[0]
-    limits = (max_neighbors, min(MAX_EDGES, host_memory_bytes() // _BYTES_PER_EDGE))
+    limits = (max_neighbors, max_pair_count())
 
     # While `pairs` is empty, the scan only counts.
     cursors = np.zeros(atom_count, np.int64)
@@ -287,6 +294,35 @@ def _scan(
                 else:
                     pair_count += cursors[slot]
         start = end
+
+
+@kernel
+def search_on_one_thread(
+    positions: np.ndarray, starts: np.ndarray, cells: np.ndarray, cutoff: float, limits: tuple[int, int]
+) -> tuple[bool, np.ndarray, np.ndarray, np.ndarray]:
+    """Do as `search`, for other kernels. `limits` are the most pairs of one atom, and of all.
+
+    The results are whether the list is within the limits, and if so the fields of a `NeighborList`.
+    """
+    atom_count = len(positions)
+    grids = np.empty(len(cells), GRID)
+    fill_grids(positions, starts, cells, cutoff, grids)
+    sorted_atoms = sort_into_bins(positions, grids)
+    first = np.int64(0)  # With a literal 0, Numba would compile the scan once more.
+    cursors = np.zeros(atom_count, np.int64)
+    pairs = np.empty((0, 4), np.int32)
+    _scan(first, atom_count, positions, cells, grids, sorted_atoms, cutoff, cursors, pairs, limits)
+
+    offsets = np.zeros(atom_count + 1, np.int64)
+    for slot in range(atom_count):
+        offsets[slot + 1] = offsets[slot] + cursors[slot]
+        if cursors[slot] > limits[0] or offsets[slot + 1] > limits[1]:
+            return False, sorted_atoms[0], offsets, pairs
+        cursors[slot] = offsets[slot]
+    if offsets[atom_count] > 0:
+        pairs = np.empty((offsets[atom_count], 4), np.int32)
+        _scan(first, atom_count, positions, cells, grids, sorted_atoms, cutoff, cursors, pairs, limits)
+    return True, sorted_atoms[0], offsets, pairs
 
 
 @kernel

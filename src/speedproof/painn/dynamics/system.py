@@ -48,6 +48,11 @@ class System:
     is_free: np.ndarray
     originals: list[Any]
 
+    @property
+    def degrees_of_freedom(self) -> np.ndarray:
+        """(structures,): how many coordinates aren't fixed."""
+        return np.bincount(self.batch.owners, self.is_free.sum(axis=1), len(self.batch))
+
     def to_structures(
         self, positions: np.ndarray, cells: np.ndarray | None = None, momenta: np.ndarray | None = None
     ) -> list[Any]:

@@ -1,0 +1,98 @@
+"""The kernel that takes a group of replicas through many steps: integrator, neighbour list, network and records."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from speedproof.cpu.jit import kernel
+from speedproof.cpu.pointers import data_pointer
+from speedproof.cpu.tuples import load_tuple
+from speedproof.painn.atoms.limits import MAX_NEIGHBORS
+from speedproof.painn.cpu.neighbors import search_on_one_thread
+from speedproof.painn.cpu.program import run_steps
+from speedproof.painn.dynamics.cpu.integrator import Constants, Trial, WindowArrays, finish, move
+from speedproof.painn.dynamics.cpu.neighbors import SKIN_ANGSTROM, ListState, adopt, copy_scaled, is_complete
+
+
+class Networks(NamedTuple):
+    """The models, in a form whose type doesn't depend on their number. So one compiled loop serves every ensemble."""
+
+    first: tuple  # The fields of the first model's `Network`, which show the types of all.
+    fields: np.ndarray  # Those fields for each model, as `load_tuple` reads them.
+    programs: np.ndarray  # The steps of all models, one model after another.
+    program_starts: np.ndarray
+
+
+@kernel
+def run_group(
+    constants: Constants,
+    networks: Networks,
+    window: WindowArrays,
+    trial: Trial,
+    atoms: tuple[np.ndarray, np.ndarray],
+    neighbors: ListState,
+    pairs: np.ndarray,
+    max_pairs: int,
+    work_buffers: tuple[np.ndarray, np.ndarray],
+    step: int,
+    last_step: int,
+) -> tuple[int, np.ndarray, bool]:
+    """Advance from `step` towards `last_step`, until a replica stops or a frame is due.
+
+    `atoms` has each atom's structure, and each slot's element. The results are the step that was reached, the pairs
+    of the neighbour list, and whether the next step failed for a cause that this kernel can't put down to a replica.
+    """
+    owners, slot_elements = atoms
+    atom_count = len(owners)
+    ranges = (np.int64(0), atom_count, np.int64(0), atom_count)
+    positions = np.empty_like(trial.positions)  # In the model's unit, like the cells.
+    cells = np.empty_like(trial.cells)
+    slot_energies = np.empty(atom_count)
+    edge_stops = np.empty(atom_count, np.int64)
+    edge_values = np.empty(0, np.float32)
+
+    while step < last_step:
+        if not move(constants, window, trial, step + 1):
+            break
+
+        if not is_complete(neighbors, trial.positions, trial.cells, trial.starts):
+            radius = neighbors.cutoff + SKIN_ANGSTROM
+            limits = (np.int64(MAX_NEIGHBORS), max_pairs)
+            fits, order, offsets, new_pairs = search_on_one_thread(
+                trial.positions, trial.starts, trial.cells, radius, limits
+            )
+            if not fits:
+                return step, pairs, True
+            pairs = adopt(neighbors, trial.positions, trial.cells, radius, order, offsets, new_pairs)
+
+        # For each pair, the links, geometry, gradients and lengths have 2, 4, 4 and 1 values of four bytes.
+        pair_count = len(pairs)
+        if len(edge_values) < 11 * pair_count:
+            edge_values = np.empty(12 * pair_count, np.float32)
+        edge_buffers = (
+            edge_stops,
+            edge_values.view(np.int32),
+            edge_values[2 * pair_count :],
+            edge_values[6 * pair_count :],
+            edge_values[10 * pair_count :],
+        )
+        inputs = (positions, cells, owners, slot_elements, neighbors.order, neighbors.offsets, pairs)
+
+        trial.model_forces.fill(0.0)
+        trial.model_virials.fill(0.0)
+        for model in range(len(networks.fields)):
+            scale = constants.units_per_angstrom[model]
+            copy_scaled(data_pointer(trial.positions), scale, positions.size, data_pointer(positions))
+            copy_scaled(data_pointer(trial.cells), scale, cells.size, data_pointer(cells))
+            network = load_tuple(data_pointer(networks.fields[model]), networks.first)
+            program = networks.programs[networks.program_starts[model] : networks.program_starts[model + 1]]
+            outputs = (slot_energies, trial.model_forces[model], trial.model_virials[model])
+            if not run_steps(network, program, ranges, inputs, edge_buffers, work_buffers, outputs):
+                return step, pairs, True
+            for slot in range(atom_count):
+                trial.model_energies[model, neighbors.order[slot]] = slot_energies[slot]
+
+        step += 1
+        if not finish(constants, window, trial, step):
+            break
+    return step, pairs, False
