@@ -14,7 +14,7 @@ from speedproof.device.batch_limit import BatchLimit
 from speedproof.device.dispatch import Router, Target
 from speedproof.errors import InputError
 from speedproof.painn.atoms.device_arrays import DeviceArrays
-from speedproof.painn.atoms.limits import MAX_EDGES
+from speedproof.painn.atoms.limits import MAX_EDGES, StructureError
 from speedproof.painn.atoms.neighbors import DeviceEdges, Edges, NeighborSearch, Skin
 from speedproof.painn.atoms.shared_list import MemberSkin
 from speedproof.painn.network.weights import Weights
@@ -36,6 +36,10 @@ BATCH_ATOMS = 2**15
 _TORCH_BATCH_ATOMS = 2**10  # Autograd keeps every edge's features, so torch takes far fewer atoms at once.
 
 _PartResult = TypeVar("_PartResult")
+
+
+class ModelOverflowError(StructureError):
+    """The structure is well formed, but a back end's answer for it isn't finite."""
 
 
 class Backend(Protocol):

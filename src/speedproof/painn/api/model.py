@@ -17,7 +17,7 @@ from speedproof.painn.atoms import units
 from speedproof.painn.atoms.device_arrays import DeviceArrays
 from speedproof.painn.atoms.limits import StructureError, check_cells
 from speedproof.painn.atoms.neighbors import Skin, search_radius
-from speedproof.painn.dispatch import Dispatcher, OpenBackends
+from speedproof.painn.dispatch import Dispatcher, ModelOverflowError, OpenBackends
 from speedproof.painn.io.model_file import describe_model, write_model_file
 from speedproof.painn.network.weights import Weights
 from speedproof.painn.prediction import Prediction
@@ -293,4 +293,4 @@ def _check_finite(batch: Batch, result: Result) -> None:
         return
     is_finite = np.isfinite(result.forces.sum(axis=1) + result.atom_energies)
     index, atom = batch.locate(int(np.argmin(is_finite)))
-    raise StructureError(index, f"the model overflows at atom {atom}. Are atoms far too close, or in other units?")
+    raise ModelOverflowError(index, f"the model overflows at atom {atom}. Are atoms far too close, or in other units?")
