@@ -15,8 +15,9 @@ from speedproof.files.atomic import atomic_write, naming_full_disk
 from speedproof.files.resume import SavedWork, resumable_job
 from speedproof.particles import checks, plot
 from speedproof.particles.dispatch import Solver
+from speedproof.particles.games.crowds import ParticleCrowd
 from speedproof.particles.games.equilibrium import best_response, find_equilibrium
-from speedproof.particles.games.types import Costs, Game
+from speedproof.particles.games.types import Game, GameProblem
 from speedproof.particles.io import output
 from speedproof.particles.io.settings import Calculation, Settings, load_calculation
 from speedproof.particles.types import Problem
@@ -85,8 +86,8 @@ def _name_outputs(source: Path, target: Path | None, settings: Settings) -> _Out
 def _solve_and_write(calculation: Calculation, settings: Settings, outputs: _Outputs, saved: SavedWork) -> Outcome:
     problem, solver = calculation.problem, calculation.solver
     value_count = problem.U.size
-    if calculation.costs is not None:  # A game also stores U and the residuals.
-        value_count += problem.U.size + calculation.costs.max_iterations
+    if calculation.game is not None:  # A game also stores U and the residuals.
+        value_count += problem.U.size + calculation.game.iteration.max_iterations
 
     # The files are opened first, so that a bad name or a full disk is refused before any work is done.
     with (
@@ -94,10 +95,10 @@ def _solve_and_write(calculation: Calculation, settings: Settings, outputs: _Out
         output.open_trajectories(outputs.trajectories, problem) as write_paths,
     ):
         game = None
-        if calculation.costs is None:
+        if calculation.game is None:
             arrays = {"density": solver.solve(problem)}
         else:
-            game = _resume_game(problem, calculation.costs, solver, saved)
+            game = _resume_game(calculation.game, solver, saved)
             arrays = {"density": game.density, "U": game.U, "residuals": game.residuals}
             problem = replace(problem, U=game.U)
         density = arrays["density"]
@@ -114,21 +115,23 @@ def _solve_and_write(calculation: Calculation, settings: Settings, outputs: _Out
     return Outcome(problem, outputs.paths(), float(problem.grid.integrate(density[-1])), game, backends)
 
 
-def _resume_game(problem: Problem, costs: Costs, solver: Solver, saved: SavedWork) -> Game:
+def _resume_game(game: GameProblem, solver: Solver, saved: SavedWork) -> Game:
     """Find the equilibrium, saving each iteration, and reusing those that an earlier run saved.
 
     Saved iterations are mixed again, which is cheap, and gives the very guess that the earlier run had reached.
     """
     earlier_iterations = saved.arrays(2)
     max_saved_bytes = (saved.size + shutil.disk_usage(saved.data).free) // 4
+    crowd = ParticleCrowd(game, solver)
+    respond_anew = best_response(game, crowd)
 
-    def respond(problem: Problem, costs: Costs, solver: Solver, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def respond(guess: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         earlier = next(earlier_iterations, None)
         if earlier is not None:
             return earlier[0], earlier[1]
-        density, U = best_response(problem, costs, solver, guess)
+        density, U = respond_anew(guess)
         if saved.size + density.nbytes + U.nbytes <= max_saved_bytes:
             saved.add_arrays(1, (density, U), backends=saved.backends(solver.dispatcher.backends_used))
         return density, U
 
-    return find_equilibrium(problem, costs, solver, respond)
+    return find_equilibrium(game, crowd, respond)

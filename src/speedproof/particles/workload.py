@@ -24,6 +24,7 @@ from speedproof.particles.api import estimates, steps
 from speedproof.particles.api.solve import solve_fp_system
 from speedproof.particles.cuda.estimation import count_launches
 from speedproof.particles.dispatch import DIRECT_SUM_MOVES, gpu_limits
+from speedproof.particles.games.crowds import ParticleCrowd
 from speedproof.particles.games.equilibrium import find_equilibrium
 from speedproof.particles.io import cases
 from speedproof.particles.io.settings import Settings, build_calculation, load_calculation, parse_numbers
@@ -119,8 +120,8 @@ class Particles(Workload):
                 data.update(means=exact.means, variances=exact.variances)
 
         U = calculation.problem.U
-        if calculation.costs is not None:
-            game = find_equilibrium(calculation.problem, calculation.costs, calculation.solver)
+        if calculation.game is not None:
+            game = find_equilibrium(calculation.game, ParticleCrowd(calculation.game, calculation.solver))
             U = game.U
             data.update(residuals=game.residuals, converged=game.converged)
         arguments = {field.name: getattr(settings, field.name) for field in dataclasses.fields(_Arguments)}

@@ -8,6 +8,9 @@ from scipy import ndimage
 
 from speedproof import SpeedproofWarning, particles
 from speedproof.particles import synthetic
+from speedproof.particles.games.types import Game
+
+from particles.solving import peak_error
 
 
 @pytest.fixture(scope="module")
@@ -77,3 +80,72 @@ def test_a_pickled_game_loads_under_its_old_module(crowd):
         pickled.replace(b"speedproof.particles.games.types\nGame", b"speedproof.particles.game\nGame")
     )
     assert loaded.residual == crowd.residual
+
+
+def test_a_game_from_before_exits_is_built_and_unpickled_without_them():
+    game = Game(np.ones((2, 3)), np.zeros((2, 3)), np.zeros(1), True)
+    assert (game.escaped, game.flux) == ({}, {})
+    del vars(game)["escaped"], vars(game)["flux"]
+    loaded = pickle.loads(pickle.dumps(game))
+    assert (loaded.escaped, loaded.flux, loaded.converged) == ({}, {}, True)
+
+
+def street(**changes):
+    x = np.linspace(0, 1, 81)
+    arguments = {"m0": np.exp(-100 * (x - 0.2) ** 2), "terminal_cost": 5 * (x - 0.8) ** 2, "congestion": 0.3}
+    arguments |= {"bounds": (0, 1), "T": 0.5, "Nt": 25, "sigma": 0.2, "boundary": "reflecting", "method": "grid"}
+    return arguments | changes
+
+
+def test_the_grid_and_the_particles_find_the_same_equilibrium():
+    on_grid = particles.solve_mfg(**street(Nt=100))
+    game = particles.solve_mfg(**street(Nt=100, method="particles"), num_particles=50_000, bandwidth=0.015)
+    assert peak_error(game.density, on_grid.density) < 0.06
+    assert np.abs(game.U - on_grid.U).max() < 0.01 * np.ptp(on_grid.U)
+    assert (game.escaped, on_grid.flux) == ({}, {})
+
+
+def test_the_grids_density_is_that_of_its_value_function():
+    arguments = street()
+    game = particles.solve_mfg(**arguments, backend="cpu", num_particles=1, seed=5)
+    del arguments["terminal_cost"], arguments["congestion"]
+    np.testing.assert_array_equal(game.density, particles.solve_fp_system(U=game.U, **arguments))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"congestion": 5},
+        {"congestion": 5, "method": "particles"},
+        {"congestion": 1, "congestion_power": 2},
+        {"congestion": 1, "Nt": 1},
+        {"congestion": 1, "Nt": 5, "T": 5},
+        {"congestion": -0.1},
+        {"sigma": 0},
+        {"damping": 1},
+        {"damping": 1e-30},
+        {"tolerance": 1e-7},
+    ],
+    ids=str,
+)
+def test_a_hard_game_converges_by_default(changes):
+    arguments = street(**changes)
+    game = particles.solve_mfg(**arguments)
+    assert game.residual <= arguments.get("tolerance", 1e-3)
+    assert len(game.residuals) < 100
+
+
+@pytest.mark.parametrize("axes", [1, 2])
+def test_turning_a_periodic_game_only_turns_its_equilibrium(axes):
+    angles = np.meshgrid(*[np.linspace(0, 2 * np.pi, 25)] * axes, indexing="ij")
+    kernel = np.random.default_rng(axes).random((5,) * axes)
+    options = {"congestion": 0.1, "interaction": kernel, "tolerance": 1e-6, "method": "grid"}
+
+    def solve(turn):
+        m0 = np.exp(sum(3 * np.cos(angle - turn) for angle in angles))
+        terminal = sum(np.sin(angle - turn) for angle in angles) / 5
+        game = particles.solve_mfg(m0, terminal, bounds=(0, 1), T=0.5, Nt=8, sigma=0.2, **options)
+        return np.stack([game.density, game.U])[(..., *[slice(-1)] * axes)]
+
+    on_the_seam, in_the_middle = solve(0), solve(np.pi)
+    np.testing.assert_allclose(np.roll(on_the_seam, 12, tuple(range(-axes, 0))), in_the_middle, atol=1e-4)

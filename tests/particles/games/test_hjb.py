@@ -7,8 +7,9 @@ from speedproof import particles
 from speedproof.particles import synthetic
 
 
+@pytest.mark.parametrize("method", ["particles", "grid"])
 @pytest.mark.parametrize("boundary", ["reflecting", "periodic"])
-def test_the_value_function_is_that_of_the_cole_hopf_transform(boundary):
+def test_the_value_function_is_that_of_the_cole_hopf_transform(boundary, method):
     x, y, t = np.linspace(0, 2, 81)[:, None], np.linspace(0, 1, 61), np.linspace(0, 0.5, 26)[:, None, None]
     k, sigma, coefficient = np.pi * (1 + (boundary == "periodic")), 0.4, 0.8
     mode = np.cos(k * x / 2) * np.cos(k * y) if boundary == "reflecting" else np.sin(k * x / 2 + 1) * np.sin(k * y)
@@ -20,6 +21,7 @@ def test_the_value_function_is_that_of_the_cole_hopf_transform(boundary):
         "sigma": sigma,
         "coefCT": coefficient,
         "boundary": boundary,
+        "method": method,
     }
     game = particles.solve_mfg(np.ones(mode.shape), expected[-1], running_cost=np.full(mode.shape, 3), **arguments)
     assert np.abs(game.U - 3 * (0.5 - t) - expected).max() < 3e-3 * np.ptp(expected)

@@ -1,7 +1,13 @@
 """The Hamilton-Jacobi-Bellman equation -U_t + coefCT |grad U|^2 / 2 = sigma^2 laplace U / 2 + cost, backwards in time.
 
-Each step is split (Strang). Diffusion is exact in a cosine or Fourier basis. The rest takes substeps of Heun's
-method, with Godunov's upwind flux on second-order ENO slopes. A wall has no slope across it.
+The Hamiltonian is Godunov's upwind flux on second-order ENO slopes, and is taken in substeps that cross less than a
+cell. U has no slope across a wall or an obstacle, and is given on an exit.
+
+The substeps include the diffusion, by the second-order Runge-Kutta-Legendre method, whose stable step grows with the
+square of its stages. Their accuracy doesn't depend on the length of the game's steps.
+
+Particles need short steps anyway. In an empty box or on a torus, their game splits each step instead (Strang):
+diffusion is exact in a cosine or Fourier basis, and the substeps take Heun's method.
 """
 
 import functools
@@ -10,62 +16,147 @@ from collections.abc import Callable
 
 import numpy as np
 
-from speedproof.cpu.jit import helper, kernel
 from speedproof.errors import InputError
+from speedproof.particles.finite_volume.types import NO_EXIT, Domain
+from speedproof.particles.games import hjb_kernels
 from speedproof.particles.types import Grid, Problem
 
 MAX_SUBSTEPS_PER_NODE = 1000
 """In one step, for each node along the longest axis: a particle would cross the domain 500 times."""
-_COURANT_NUMBER = 0.5
 
-# One for each of two axes. A 1-D grid is a single row, and its first gain is 0.
-_Gains = tuple[float, ...]
-_Stencils = tuple[np.ndarray, ...]
+_GHOST_LAYERS = 2
+_UPDATES_PER_CALL = 2**26  # Of one node in one stage. After so many the kernel returns, and Ctrl-C is noticed.
+_NODES_PER_STAGE = 8  # With no more stages than this allows, a substep is short beside the slowest diffusion.
+_MIN_MAX_STAGES = 6
+# In units of sigma^2 / coefCT. Agents avoid a dear exit within a layer that may be thinner than a cell. Beside it U
+# is -log(distance) in these units however dear the exit is, and a rise of this size gives that slope on the nodes.
+_MAX_EXIT_RISE = 0.85
 
 
-def solve(problem: Problem, terminal: np.ndarray, cost: np.ndarray) -> np.ndarray:
-    """Return U at each frame, from its `terminal` value and the running `cost` at each frame."""
-    grid = problem.grid
-    plane = grid.plane_shape
-    diffuse_half_step = _diffusion(grid, problem.sigma**2 * problem.dt / 2)
-    stencils = tuple(_with_ghost_nodes(size, grid.boundary) for size in plane)
-    # A gain turns a difference of U between neighbours into a speed in cells.
-    gains = (0.0, *(problem.coefCT / grid.spacing**2).tolist())[-2:]
-    max_substeps = MAX_SUBSTEPS_PER_NODE * max(plane)
+class Scheme:
+    """A problem's equation on its domain, laid out for the kernels. It serves every iteration of a game."""
 
+    def __init__(self, problem: Problem, domain: Domain, *, may_split: bool) -> None:
+        grid = problem.grid
+        self.dt = problem.dt
+        self.is_exit = domain.exits != NO_EXIT
+        self.exit_numbers = domain.exits[self.is_exit]
+        self.diffuse_half_step = None
+        diffusivity = problem.sigma**2 / 2
+        has_basis = len(set(domain.periodic)) == 1 and not domain.blocked.any() and not self.is_exit.any()
+        if may_split and has_basis:
+            self.diffuse_half_step = _diffusion(grid, domain.periodic[0], diffusivity * problem.dt)
+            diffusivity = 0.0
+
+        lines = [_with_ghost_nodes(size, wraps) for size, wraps in zip(grid.shape, domain.periodic, strict=True)]
+        padded_nodes = np.ravel_multi_index(np.ix_(*lines), grid.shape)
+        places = np.arange(padded_nodes.size).reshape(padded_nodes.shape)
+        node_places = places[(slice(_GHOST_LAYERS, -_GHOST_LAYERS),) * grid.ndim].ravel()
+        self.nodes = padded_nodes.ravel()
+        """For each place, the flat index of the node whose value it holds."""
+        sources = node_places[self.nodes]
+        self.places = sources[node_places][_nearest_open_nodes(domain.blocked)]
+        """For each node, the place that has its value."""
+
+        is_blocked, is_exit = domain.blocked.ravel()[self.nodes], self.is_exit.ravel()[self.nodes]
+        self.has_cost = (~is_blocked & ~is_exit).astype(np.float64)
+        is_ghost = sources != places.ravel()
+        is_free = ~is_blocked & ~is_exit & ~is_ghost
+        strides = np.array(places.strides) // places.itemsize
+        max_exit_rise = math.inf
+        if problem.coefCT > 0:
+            max_exit_rise = _MAX_EXIT_RISE * problem.sigma**2 / problem.coefCT
+        self.stencil = hjb_kernels.Stencil(
+            strides=strides,
+            gains=problem.coefCT / grid.spacing**2,
+            diffusions=diffusivity / grid.spacing**2,
+            is_open=np.array([_open_links(is_blocked.reshape(places.shape), axis) for axis in range(grid.ndim)]),
+            is_free=is_free.astype(np.float64),
+            ghosts=np.column_stack([np.flatnonzero(is_ghost), sources[is_ghost]]),
+            thresholds=_thresholds(is_free, is_exit, strides),
+            max_exit_rise=max_exit_rise,
+            max_stages=max(max(grid.shape) // _NODES_PER_STAGE, _MIN_MAX_STAGES),
+        )
+        self._work = np.empty((7, len(self.nodes)))
+        self._max_substeps = MAX_SUBSTEPS_PER_NODE * max(grid.shape)
+
+    def step_back(self, U: np.ndarray, early_cost: np.ndarray, late_cost: np.ndarray) -> np.ndarray:
+        """Return U one step earlier, given the cost at both ends of the step."""
+        if self.diffuse_half_step is None:
+            return self._take_substeps(U, early_cost, late_cost)
+        mean_cost = (early_cost + late_cost) / 2
+        return self.diffuse_half_step(self._take_substeps(self.diffuse_half_step(U), mean_cost, mean_cost))
+
+    def _take_substeps(self, U: np.ndarray, early_cost: np.ndarray, late_cost: np.ndarray) -> np.ndarray:
+        values = U.take(self.nodes)
+        early, late = early_cost.take(self.nodes) * self.has_cost, late_cost.take(self.nodes) * self.has_cost
+        substeps = min(_UPDATES_PER_CALL // (len(values) * self.stencil.max_stages) + 1, self._max_substeps)
+        remaining = self.dt
+        for _ in range(0, self._max_substeps, substeps):
+            remaining = hjb_kernels.advance(values, early, late, self.stencil, self.dt, remaining, substeps, self._work)
+            if remaining <= 0:
+                return values.take(self.places)
+        raise InputError(
+            "the costs are so steep that one step crosses the domain hundreds of times; check their units, or raise Nt."
+        )
+
+
+def solve(scheme: Scheme, terminal: np.ndarray, cost: np.ndarray, exit_costs: np.ndarray) -> np.ndarray:
+    """Return U at each frame, from its `terminal` value, the running `cost` at each frame, and each exit's cost."""
     U = np.empty(cost.shape)
     U[-1] = terminal
+    U[-1][scheme.is_exit] = exit_costs[scheme.exit_numbers]
     for frame in reversed(range(len(U) - 1)):
-        values = diffuse_half_step(U[frame + 1]).reshape(plane)
-        mean_cost = ((cost[frame] + cost[frame + 1]) / 2).reshape(plane)
-        acceleration = sum(gains[axis] * np.abs(np.diff(mean_cost, axis=axis)).max(initial=0) for axis in range(2))
-        if not _transport(values, mean_cost, stencils, gains, problem.dt, acceleration, max_substeps):
-            raise InputError(
-                "the costs are so steep that one step crosses the domain hundreds of times; check their units."
-            )
-        U[frame] = diffuse_half_step(values.reshape(grid.shape))
+        U[frame] = scheme.step_back(U[frame + 1], cost[frame], cost[frame + 1])
     return U
 
 
-def _with_ghost_nodes(size: int, boundary: str | None) -> np.ndarray:
-    """Return the index of the node at each place of an axis that is extended by two places at each end."""
-    places = np.arange(-2, size + 2)
-    last = max(size - 1, 1)
-    if boundary == "periodic":
-        nodes = places % last
-    else:
-        nodes = last - np.abs(places % (2 * last) - last)
-    return nodes % size  # An axis of a single node repeats that node.
+def _with_ghost_nodes(size: int, is_periodic: bool) -> np.ndarray:
+    """Return the index of the node at each place of an axis that is extended at each end, by wrapping or mirroring."""
+    places = np.arange(-_GHOST_LAYERS, size + _GHOST_LAYERS)
+    last = size - 1
+    if is_periodic:
+        return places % last
+    return last - np.abs(places % (2 * last) - last)
 
 
-def _diffusion(grid: Grid, variance: float) -> Callable[[np.ndarray], np.ndarray]:
+def _nearest_open_nodes(blocked: np.ndarray) -> np.ndarray:
+    """Return, for each node, the flat index of the nearest one outside the obstacles. It lends an obstacle its U."""
+    if not blocked.any():
+        return np.arange(blocked.size).reshape(blocked.shape)
+    from scipy import ndimage
+
+    nearest = ndimage.distance_transform_edt(blocked, return_distances=False, return_indices=True)
+    return np.asarray(np.ravel_multi_index(tuple(nearest), blocked.shape))
+
+
+def _open_links(is_blocked: np.ndarray, axis: int) -> np.ndarray:
+    """Return one axis's row of `Stencil.is_open`."""
+    is_open = ~is_blocked & ~np.roll(is_blocked, -1, axis)
+    is_open.swapaxes(0, axis)[-1] = (
+        False  # In the flat array, the end of one line is followed by the start of the next.
+    )
+    return is_open.ravel().astype(np.float64)
+
+
+def _thresholds(is_free: np.ndarray, is_exit: np.ndarray, strides: np.ndarray) -> np.ndarray:
+    """Return `Stencil.thresholds`."""
+    rows = []
+    for axis, stride in enumerate(strides):
+        for offset in (-stride, stride):
+            inside = np.flatnonzero(is_free & np.roll(is_exit, -offset))
+            rows.append(np.column_stack([inside, inside + offset, np.full(len(inside), axis)]))
+    return np.concatenate(rows)
+
+
+def _diffusion(grid: Grid, is_periodic: bool, variance: float) -> Callable[[np.ndarray], np.ndarray]:
     """Return a function that diffuses a field by `variance`, exactly for the three-point Laplacian."""
     from scipy import fft
 
     # Each mode decays by its eigenvalue. A periodic axis leaves out its last node, which repeats the first.
     decays = []
     for size, gap in zip(grid.shape, grid.spacing, strict=True):
-        if grid.boundary == "periodic":
+        if is_periodic:
             angles = 2 * np.pi * np.arange(size - 1) / (size - 1)
         else:
             angles = np.pi * np.arange(size) / (size - 1)
@@ -79,77 +170,6 @@ def _diffusion(grid: Grid, variance: float) -> Callable[[np.ndarray], np.ndarray
         distinct = U[(slice(-1),) * grid.ndim]
         return np.pad(fft.ifftn(fft.fftn(distinct) * decay).real, (0, 1), "wrap")
 
-    if grid.boundary == "periodic":
+    if is_periodic:
         return periodic
     return between_walls
-
-
-@helper
-def _minmod(a: float, b: float) -> float:
-    """Return the one that is nearer to zero, or zero if their signs differ."""
-    return max(min(a, b), 0.0) + min(max(a, b), 0.0)
-
-
-@helper
-def _upwind_slope(far_left: float, left: float, here: float, right: float, far_right: float) -> float:
-    """Return the size of the slope on the side that the information comes from, for a spacing of 1."""
-    # Each one-sided difference is corrected by the smoother of two second differences, so kinks cause no wiggles.
-    curvature = left - 2 * here + right
-    behind = here - left + _minmod(far_left - 2 * left + here, curvature) / 2
-    ahead = right - here - _minmod(here - 2 * right + far_right, curvature) / 2
-    return max(max(behind, -ahead), 0.0)
-
-
-@helper
-def _hamiltonian(
-    U: np.ndarray, rows: np.ndarray, columns: np.ndarray, gains: _Gains, line: np.ndarray, out: np.ndarray
-) -> float:
-    """Fill `out` with coefCT |grad U|^2 / 2, and return the greatest speed in cells.
-
-    `rows` and `columns` are from `_with_ghost_nodes`. `line` is room for one row with its ghost nodes.
-    """
-    steepest0 = steepest1 = 0.0
-    for row in range(len(U)):
-        far_above, above = U[rows[row]], U[rows[row + 1]]
-        here = U[row]
-        below, far_below = U[rows[row + 3]], U[rows[row + 4]]
-        for i in range(len(columns)):
-            line[i] = here[columns[i]]
-        for i in range(len(here)):
-            slope0 = _upwind_slope(far_above[i], above[i], here[i], below[i], far_below[i])
-            slope1 = _upwind_slope(line[i], line[i + 1], line[i + 2], line[i + 3], line[i + 4])
-            out[row, i] = (gains[0] * slope0 * slope0 + gains[1] * slope1 * slope1) / 2
-            steepest0 = max(steepest0, slope0)
-            steepest1 = max(steepest1, slope1)
-    return gains[0] * steepest0 + gains[1] * steepest1
-
-
-@kernel
-def _transport(
-    U: np.ndarray,
-    cost: np.ndarray,
-    stencils: _Stencils,
-    gains: _Gains,
-    dt: float,
-    acceleration: float,
-    max_substeps: int,
-) -> bool:
-    """Advance `U` by `dt` without diffusion, in place. Return False if that takes more than `max_substeps`.
-
-    `acceleration` is how fast the cost can raise the speed. It keeps the substeps short while `U` is still flat.
-    """
-    hamiltonian = np.empty_like(U)
-    predicted = np.empty_like(U)
-    line = np.empty(len(stencils[1]))
-    for _ in range(max_substeps):
-        speed = _hamiltonian(U, stencils[0], stencils[1], gains, line, hamiltonian)
-        step = min(dt, _COURANT_NUMBER / max(speed + math.sqrt(acceleration), 1e-300))
-        for row, i in np.ndindex(U.shape):
-            predicted[row, i] = U[row, i] + step * (cost[row, i] - hamiltonian[row, i])
-        _hamiltonian(predicted, stencils[0], stencils[1], gains, line, hamiltonian)
-        for row, i in np.ndindex(U.shape):
-            U[row, i] = (U[row, i] + predicted[row, i] + step * (cost[row, i] - hamiltonian[row, i])) / 2
-        dt -= step
-        if dt <= 0:
-            return True
-    return False

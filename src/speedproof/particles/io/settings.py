@@ -21,8 +21,9 @@ from speedproof.device.arrays import require_host_array
 from speedproof.errors import InputError
 from speedproof.particles import checks
 from speedproof.particles.dispatch import Solver, open_solver
-from speedproof.particles.games.checks import flat_potential, require_costs
-from speedproof.particles.games.types import Costs
+from speedproof.particles.finite_volume.domain import require_domain
+from speedproof.particles.games.checks import flat_potential, require_costs, require_iteration
+from speedproof.particles.games.types import GameProblem
 from speedproof.particles.io.fields import FieldSource, check_coordinates, parse_source, read_field, shape_for_nodes
 from speedproof.particles.io.stored_field import FIELDS, Field
 from speedproof.particles.types import Problem
@@ -114,11 +115,11 @@ KEYS = tuple(field.name for field in dataclasses.fields(Settings))
 
 @dataclass(frozen=True, eq=False)
 class Calculation:
-    """A problem that is checked, and ready to solve. Only a game has `costs`."""
+    """A problem that is checked, and ready to solve. `game` is None unless it is one."""
 
     problem: Problem
     solver: Solver
-    costs: Costs | None
+    game: GameProblem | None
 
 
 def parse_numbers(value: Json) -> Json:
@@ -202,17 +203,20 @@ def build_calculation(settings: Settings) -> Calculation:
         seed=settings.seed,
         Nt=settings.Nt,
     )
-    costs = None
+    game = None
     if settings.is_game:
+        domain = require_domain(problem.grid, problem.grid.boundary)
+        iteration = require_iteration(
+            damping=settings.damping, tolerance=settings.tolerance, max_iterations=settings.max_iterations
+        )
         costs = require_costs(
             problem,
+            domain,
             terminal_cost=settings.terminal_cost,
             running_cost=settings.running_cost,
             congestion=settings.congestion,
-            damping=settings.damping,
-            tolerance=settings.tolerance,
-            max_iterations=settings.max_iterations,
         )
+        game = GameProblem(problem, domain, costs, iteration)
     solver = open_solver(
         problem.grid,
         bandwidth=settings.bandwidth,
@@ -222,4 +226,4 @@ def build_calculation(settings: Settings) -> Calculation:
         chunk_size=settings.chunk_size,
         backend=settings.backend,
     )
-    return Calculation(problem, solver, costs)
+    return Calculation(problem, solver, game)
