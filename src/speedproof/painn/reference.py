@@ -14,7 +14,7 @@ import itertools
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -30,11 +30,12 @@ from speedproof.painn.atoms.limits import (
     too_many_neighbors_error,
 )
 from speedproof.painn.atoms.neighbors import Edges, Skin
-from speedproof.painn.network.weights import Linear, Weights, require_readout
-from speedproof.painn.types import Batch, Result
+from speedproof.painn.network.weights import DipoleHead, Linear, Weights, require_readout
+from speedproof.painn.types import Batch, Polarization, Result
 
 TensorEdges = tuple[Tensor, Tensor, Tensor]
 WeightAndBias = tuple[Tensor, Tensor]
+Search = Callable[[Batch, float, int, str], TensorEdges]
 Stage = Callable[[str], AbstractContextManager[None]]
 
 _PAIRS_AT_ONCE = 2**21
@@ -234,40 +235,45 @@ def find_edges(batch: Batch, cutoff: float, max_neighbors: int) -> Edges:
     return i.numpy(), j.numpy(), shifts.numpy()
 
 
+def _measure_edges(model: Parameters, batch: Batch, search: Search) -> tuple[Tensor, ...]:
+    """Return each atom's number and structure, and each edge's receiver, sender and vector."""
+    device = str(model.embedding.device)
+    with stage("Neighbour search"):
+        i, j, shifts = search(batch, model.cutoff, MAX_NEIGHBORS, device)
+    check_memory(batch, len(i), _BYTES_PER_EDGE_FEATURE * len(i) * model.embedding.shape[1] * len(model.layers))
+
+    with stage("Edge vectors"):
+        x = torch.tensor(batch.positions, device=device)
+        cells = torch.tensor(batch.cells, device=device)
+        numbers = torch.tensor(batch.numbers, device=device)
+        owners = torch.tensor(batch.owners, device=device)
+        # Subtract in float64 and round afterwards, so that atoms far from the origin lose no digits.
+        r = x[j] - x[i] + (shifts[:, :, None] * cells[owners[i]]).sum(dim=1)
+        too_short = (r.norm(dim=1) < MIN_DISTANCE).nonzero()
+        if len(too_short) > 0:
+            raise overlap_error(batch, int(i[too_short[0]]), int(j[too_short[0]]))
+    return numbers, owners, i, j, r
+
+
 def evaluate(
     model: Parameters,
     batch: Batch,
-    search: Callable[[Batch, float, int, str], TensorEdges] = all_pairs,
+    search: Search = all_pairs,
     network: Callable[[Parameters, Tensor, Tensor, Tensor, Tensor], Tensor] = atom_energies,
 ) -> Result:
     """Return the energies, and the forces and virials that follow from their gradient for the edge vectors."""
-    device = str(model.embedding.device)
     # Forces need autograd, even if the caller has switched it off.
     with torch.inference_mode(False), torch.enable_grad():
-        with stage("Neighbour search"):
-            i, j, shifts = search(batch, model.cutoff, MAX_NEIGHBORS, device)
-        check_memory(batch, len(i), _BYTES_PER_EDGE_FEATURE * len(i) * model.embedding.shape[1] * len(model.layers))
-
-        with stage("Edge vectors"):
-            x = torch.tensor(batch.positions, device=device)
-            cells = torch.tensor(batch.cells, device=device)
-            numbers = torch.tensor(batch.numbers, device=device)
-            owners = torch.tensor(batch.owners, device=device)
-            # Subtract in float64 and round afterwards, so that atoms far from the origin lose no digits.
-            r = x[j] - x[i] + (shifts[:, :, None] * cells[owners[i]]).sum(dim=1)
-            too_short = (r.norm(dim=1) < MIN_DISTANCE).nonzero()
-            if len(too_short) > 0:
-                raise overlap_error(batch, int(i[too_short[0]]), int(j[too_short[0]]))
-            r_float32 = r.float().requires_grad_()
-
+        numbers, owners, i, j, r = _measure_edges(model, batch, search)
+        r_float32 = r.float().requires_grad_()
         energies = network(model, numbers, i, j, r_float32)
         if model.is_averaged:
             energies = energies / owners.bincount()[owners]
 
         with stage("Forces"):
             gradient = torch.autograd.grad(energies.sum(), r_float32)[0].double()
-            forces = torch.zeros_like(x).index_add(0, i, gradient).index_add(0, j, -gradient)
-            virials = torch.zeros_like(cells).index_add(0, owners[i], gradient[:, :, None] * r[:, None])
+            forces = r.new_zeros(len(numbers), 3).index_add(0, i, gradient).index_add(0, j, -gradient)
+            virials = r.new_zeros(len(batch), 3, 3).index_add(0, owners[i], gradient[:, :, None] * r[:, None])
             energies = energies.double() * model.energy_scale
             if model.averaged_offsets is not None:
                 energies = energies + model.averaged_offsets[numbers] / owners.bincount()[owners]
@@ -283,3 +289,33 @@ class ReferenceBackend:
     def evaluate(self, batch: Batch, skin: Skin | None) -> Result:
         """Evaluate a batch. The neighbours are searched for at every call, so `skin` is not used."""
         return evaluate(self._parameters, batch)
+
+
+class ReferenceDipoles:
+    """The plain version of the network with its dipole head."""
+
+    def __init__(self, weights: Weights, head: DipoleHead) -> None:
+        # A model that predicts only dipoles has no readout. None is used here, so any map can stand for it.
+        self._parameters = to_tensors(replace(weights, readout=(head.layers[0]["out"],)), "cpu")
+        self._activation = head.activation
+        self._layers = [
+            {role: (torch.tensor(dense.weight), torch.tensor(dense.bias)) for role, dense in layer.items()}
+            for layer in head.layers
+        ]
+
+    @torch.no_grad()
+    def polarize(self, batch: Batch) -> Polarization:
+        """Return each atom's charge and dipole."""
+        numbers, _, i, j, r = _measure_edges(self._parameters, batch, all_pairs)
+        s, v = atom_features(self._parameters, numbers, i, j, r.float())
+        for index, layer in enumerate(self._layers):
+            if index > 0:
+                s = activate(self._activation, s)
+            if "mix" in layer:
+                P, Q = linear(v, layer["mix"][0]).chunk(2, dim=2)
+                hidden = activate(self._activation, linear(torch.cat([s, P.norm(dim=1)], dim=1), *layer["hidden"]))
+                s, gates = linear(hidden, *layer["out"]).chunk(2, dim=1)
+                v = gates[:, None] * Q
+            else:
+                s, v = linear(s, *layer["out"]), torch.zeros_like(v)
+        return Polarization(s[:, 0].double().numpy(), v[:, :, 0].double().numpy())

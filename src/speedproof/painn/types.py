@@ -90,6 +90,14 @@ class Batch:
 
 
 @dataclass(frozen=True, eq=False)
+class Polarization:
+    """What a dipole head gives for each atom, in float64: (atoms,) charges and (atoms, 3) dipoles of its own."""
+
+    charges: np.ndarray
+    dipoles: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Result:
     """What a back end returns for a batch, in float64 and in the model's units.
 

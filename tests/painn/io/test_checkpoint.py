@@ -9,6 +9,8 @@ import torch
 
 from speedproof import InputError, painn
 from speedproof.painn.io import checkpoint
+from speedproof.painn.io.pickled.modules import list_modules
+from speedproof.painn.io.pickled.stand_ins import load_stand_ins
 
 from painn.painn_support import energy_of_co
 from support import shared_data
@@ -33,8 +35,8 @@ def test_a_checkpoint_is_saved_in_our_format_with_its_units(checkpoint_path, tra
 
 
 def test_offsets_are_added_as_the_checkpoint_says(checkpoint_path):
-    root = checkpoint.load_stand_ins(checkpoint_path)
-    offsets = checkpoint.list_modules(root)["postprocessors.1."]
+    root = load_stand_ins(checkpoint_path)
+    offsets = list_modules(root)["postprocessors.1."]
     offsets.add_mean = False
     offsets.add_atomrefs = True
     offsets._buffers["atomref"] = torch.arange(100.0)
@@ -45,16 +47,16 @@ def test_offsets_are_added_as_the_checkpoint_says(checkpoint_path):
 @pytest.mark.parametrize(
     ("module", "attribute", "value", "message"),
     [
-        ("output_modules.0.", "aggregation_mode", "avg", "aggregation_mode = 'avg'"),
-        ("postprocessors.1.", "is_extensive", False, "is_extensive = False"),
+        ("output_modules.0.", "aggregation_mode", None, "aggregation_mode = None"),
+        ("postprocessors.1.", "_property", "forces", "AddOffsets as postprocessors.1.*only on the energy"),
         ("representation.mixing.1.", "epsilon", 0.1, "the epsilons"),
         ("output_modules.0.outnet.0.", "activation", torch.nn.Identity(), "Identity as the activation of output_mod"),
         ("representation.", "_parameters", {"charge": torch.ones(1)}, "unsupported weights: 'representation.charge'"),
     ],
 )
 def test_an_unsupported_setting_is_named(checkpoint_path, module, attribute, value, message):
-    root = checkpoint.load_stand_ins(checkpoint_path)
-    setattr(checkpoint.list_modules(root)[module], attribute, value)
+    root = load_stand_ins(checkpoint_path)
+    setattr(list_modules(root)[module], attribute, value)
     with pytest.raises(InputError, match=message):
         checkpoint.extract_weights(root)
 

@@ -12,21 +12,31 @@ from speedproof.painn.io.model_file import StoredModel, read_model_file, with_im
 from speedproof.painn.io.state_dict import read_state_dict
 
 
-def load_model(path: str | os.PathLike[str], energy_unit: str | None = None, length_unit: str | None = None) -> Model:
-    """Load a SchNetPack checkpoint, or a model in speedproof's own format.
+def load_model(
+    path: str | os.PathLike[str],
+    energy_unit: str | None = None,
+    length_unit: str | None = None,
+    *,
+    energy_key: str | None = None,
+) -> Model:
+    """Load a checkpoint of SchNetPack or NeuralForceField, or a model in speedproof's own format.
 
-    A checkpoint is read without running its pickle, and without SchNetPack, but it needs torch. Our own format doesn't.
+    A checkpoint is read without running its pickle, and without those programs, but it needs torch. Our own format
+    doesn't.
 
     Parameters
     ----------
     path
-        A whole model as SchNetPack 2 saves it, such as `best_model`; or `NAME.npz`, `NAME.json` or just `NAME` of a
-        model that `Model.save` wrote.
+        A whole model as SchNetPack 2 or NeuralForceField saves it, such as `best_model`; a Lightning checkpoint of
+        SchNetPack's; or `NAME.npz`, `NAME.json` or just `NAME` of a model that `Model.save` wrote.
     energy_unit
         The unit of the training data, which a checkpoint doesn't record: "eV", "meV", "kcal/mol", "kJ/mol", "hartree"
         or "rydberg". It labels the model, and converts nothing.
     length_unit
         The same for lengths: "angstrom", "bohr" or "nm".
+    energy_key
+        Which of a checkpoint's outputs is the energy. By default it is the one that the model takes its forces from,
+        or else the only one, or else the one named "energy".
 
     Returns
     -------
@@ -50,8 +60,12 @@ def load_model(path: str | os.PathLike[str], energy_unit: str | None = None, len
     path = Path(path)
     if with_implied_suffix(path).exists():
         path = with_implied_suffix(path)
+    if energy_key is not None and not isinstance(energy_key, str):
+        raise InputError(f"energy_key is {energy_key!r:.40}; give the name of an output, such as 'energy'.")
     if is_checkpoint(path):
-        stored = StoredModel(read_checkpoint(path))
+        stored = StoredModel(read_checkpoint(path, energy_key))
+    elif energy_key is not None:
+        raise InputError(f"{path}: a model in speedproof's format has one energy; energy_key is for checkpoints.")
     else:
         stored = read_model_file(path)
     try:
@@ -86,9 +100,10 @@ def from_state_dict(
 ) -> Model:
     """Make a model from a dict of torch tensors or NumPy arrays.
 
-    Weights don't show how they are used, so this assumes SchNetPack's network: SiLU, Gaussians, a cosine cutoff, a sum
-    over atoms, and a stored mean and atom references that are added for each atom. Compare one prediction with that of
-    your own code.
+    Weights don't show how they are used, so this assumes SchNetPack's network: SiLU, a sum over atoms, and a stored
+    mean and atom references that are added for each atom. The basis is Gaussians, or Bessel functions if there are
+    frequencies. The cutoff function is the cosine, or the mollifier if its eps is stored. Compare one prediction with
+    that of your own code.
 
     Parameters
     ----------
@@ -97,8 +112,9 @@ def from_state_dict(
         names, such as "model.", is recognised.
     names
         The start of the keys of each role, where it isn't SchNetPack's. `{layer}` in a name counts from 0; a list with
-        one name for each layer works too. The roles are "embedding", "centers", "widths", "cutoff", "filter",
-        "message_in", "message_out", "mix", "update_in", "update_out", "readout", "mean" and "atomrefs".
+        one name for each layer works too. The roles are "embedding", "centers", "widths", "frequencies", "cutoff",
+        "mollifier", "filter", "message_in", "message_out", "mix", "update_in", "update_out", "readout", "mean" and
+        "atomrefs".
     ignore
         Keys that start with one of these are skipped. Any other key that fills no role is refused.
     cutoff

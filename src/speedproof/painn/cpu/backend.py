@@ -25,12 +25,16 @@ from speedproof.painn.cpu.program import (
     EMBEDDING,
     FORCES,
     STEPS_THAT_NEED_ALL_ATOMS,
+    UPDATE,
+    Program,
     make_program,
     run_steps,
 )
-from speedproof.painn.cpu.storage import PLANES_PER_LAYER, SCRATCH_ROWS, SHARED_PLANES, pack_weights
-from speedproof.painn.network.weights import Weights
-from speedproof.painn.types import Batch, Result
+from speedproof.painn.cpu.storage import PLANES_PER_LAYER, SCRATCH_ROWS, SHARED_PLANES, S, V, pack_weights
+from speedproof.painn.network.dipole_head import apply_dipole_head
+from speedproof.painn.network.layout import with_spare_layer
+from speedproof.painn.network.weights import DipoleHead, Weights
+from speedproof.painn.types import Batch, Polarization, Result
 
 StepRunner = Callable[[np.ndarray, int, int, np.ndarray, int, int], None]
 """A function of the steps; a group's first slot, size and arena; and the start and stop of some atoms within it."""
@@ -92,6 +96,14 @@ class CpuBackend:
         """Return the energies, forces and virials of a batch."""
         with stages.stage("Neighbour search"):
             neighbors = self._find_neighbors(batch, skin)
+        result = Result.zeros(len(batch.numbers), len(batch))
+        slot_energies = np.empty(len(batch.numbers))
+        run = self._make_runner(batch, neighbors, (slot_energies, result.forces, result.virials))
+        self._schedule(batch, self._seconds_per_atom(len(neighbors.pairs) / len(batch.numbers)), run)
+        result.atom_energies[neighbors.order] = slot_energies
+        return result
+
+    def _make_runner(self, batch: Batch, neighbors: NeighborList, outputs: tuple[np.ndarray, ...]) -> StepRunner:
         atom_count = len(batch.numbers)
         pair_count = len(neighbors.pairs)
         check_memory(batch, pair_count, 4 * self._arena_values_per_atom * atom_count + _BYTES_PER_EDGE * pair_count)
@@ -106,9 +118,6 @@ class CpuBackend:
             neighbors.pairs,
         )
         edge_buffers = _edge_buffers(atom_count, pair_count)
-        result = Result.zeros(atom_count, len(batch))
-        slot_energies = np.empty(atom_count)
-        outputs = (slot_energies, result.forces, result.virials)
 
         def run(steps: np.ndarray, group_start: int, group_size: int, arena: np.ndarray, start: int, stop: int) -> None:
             ranges = (group_start, group_size, start, stop)
@@ -116,9 +125,7 @@ class CpuBackend:
             if not run_steps(self._network_fields, steps, ranges, inputs, edge_buffers, work_buffers, outputs):
                 raise find_overlap_error(batch)
 
-        self._schedule(batch, self._seconds_per_atom(pair_count / atom_count), run)
-        result.atom_energies[neighbors.order] = slot_energies
-        return result
+        return run
 
     def _find_neighbors(self, batch: Batch, skin: Skin | None) -> NeighborList:
         if skin is not None and skin.is_valid_for(self, batch):
@@ -184,6 +191,40 @@ class CpuBackend:
             work = functools.partial(run_tasks, self._program.steps[start:stop])
             with stages.stage(self._program.stage_names[start]):
                 run_ranges(work, math.ceil(size / atoms_per_task), phase_seconds)
+
+
+class CpuDipoles(CpuBackend):
+    """The forward pass alone, followed by the dipole head."""
+
+    def __init__(self, weights: Weights, head: DipoleHead) -> None:
+        super().__init__(with_spare_layer(weights))
+        self._head = head
+        self._layer_count = len(weights.layers)
+        self._last_step = [UPDATE, self._layer_count - 1]
+        stop = self._program.steps.tolist().index(self._last_step) + 1
+        self._program = Program(self._program.steps[:stop], self._program.stage_names[:stop])
+
+    def polarize(self, batch: Batch) -> Polarization:
+        """Return each atom's charge and dipole."""
+        neighbors = self._find_neighbors(batch, None)
+        atom_count = len(batch.numbers)
+        F = self._network.features
+        s = np.empty((atom_count, F), np.float32)
+        v = np.empty((atom_count, 3, F), np.float32)
+        first_plane_of_v = SHARED_PLANES + self._layer_count * PLANES_PER_LAYER + V
+        run = self._make_runner(batch, neighbors, (np.empty(0), np.empty((0, 3)), np.empty((0, 3, 3))))
+
+        def run_and_keep(
+            steps: np.ndarray, group_start: int, size: int, arena: np.ndarray, start: int, stop: int
+        ) -> None:
+            run(steps, group_start, size, arena, start, stop)
+            if steps[-1].tolist() == self._last_step:
+                slots = slice(group_start + start, group_start + stop)
+                s[slots] = arena[S * size * F :][start * F : stop * F].reshape(-1, F)
+                v[slots] = arena[first_plane_of_v * size * F :][start * 3 * F : stop * 3 * F].reshape(-1, 3, F)
+
+        self._schedule(batch, self._seconds_per_atom(len(neighbors.pairs) / atom_count), run_and_keep)
+        return apply_dipole_head(self._head, s, v, neighbors.order)
 
 
 def _split_into_phases(codes: list[int]) -> list[tuple[int, int]]:

@@ -19,8 +19,10 @@ from speedproof.painn.cpu.neighbors import find_overlap_error
 from speedproof.painn.cuda import device_arrays
 from speedproof.painn.cuda.network import NetworkPass
 from speedproof.painn.cuda.storage import STATUS_SIZE, DeviceWeights, Status, StepKind, Workspace
-from speedproof.painn.network.weights import Weights
-from speedproof.painn.types import Batch, Result
+from speedproof.painn.network.dipole_head import apply_dipole_head
+from speedproof.painn.network.layout import with_spare_layer
+from speedproof.painn.network.weights import DipoleHead, Weights
+from speedproof.painn.types import Batch, Polarization, Result
 
 # The atoms in one thread block of the message kernels. Adjacent slots share senders, which the cache then holds.
 _BLOCK_ATOMS = 4
@@ -156,6 +158,34 @@ class CudaBackend:
             self._device.synchronize()
             samples.append(time.perf_counter() - started)
         return min(samples)
+
+
+class CudaDipoles:
+    """The forward pass alone on a GPU or its emulator. The dipole head follows on the host."""
+
+    def __init__(self, weights: Weights, head: DipoleHead, device: Device) -> None:
+        self._device = device
+        self._head = head
+        self._layer_count = len(weights.layers)
+        self._weights = DeviceWeights(device, with_spare_layer(weights))
+
+    def polarize(self, batch: Batch) -> Polarization:
+        """Return each atom's charge and dipole."""
+        device = self._device
+        uses_cublas = len(batch.numbers) > MAX_KEPT_ATOMS
+        space = Workspace(
+            device, self._weights, batch, search_radius(self._weights.cutoff, None), uses_cublas=uses_cublas
+        )
+        space.neighbors.stage(batch, will_search=True)
+        space.neighbors.upload()
+        space.neighbors.search(batch, MAX_NEIGHBORS)
+        space.fit_edges()
+        NetworkPass(device, self._weights, space, _BLOCK_ATOMS).run_layers(self._layer_count)
+        if Status(*device.download(space.status).tolist()).fault:
+            raise find_overlap_error(batch)
+        s = device.download(space.s)
+        v = device.download(space.layers[self._layer_count].v).reshape(len(s), 3, -1)
+        return apply_dipole_head(self._head, s, v, device.download(space.neighbors.order))
 
 
 def _host_output(space: Workspace, kind: StepKind) -> np.ndarray:

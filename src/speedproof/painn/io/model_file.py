@@ -1,13 +1,16 @@
 """Our own format for a model: its arrays in NAME.npz, and its settings in NAME.json.
 
 The settings are checked by hand, since loading a model must work without pydantic. Most of them repeat what the
-arrays show, or name a choice of which only one is supported. Such a setting may be left out, but it may not differ.
+arrays show. Such a setting may be left out, but it may not differ.
+
+A plain model is written as version 1. One with optional parts is version 2, which lists them, so that a reader that
+doesn't know a part refuses the file.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -20,14 +23,10 @@ from speedproof.files.text import check_version, read_json
 from speedproof.painn.io.state_dict import assemble_weights
 from speedproof.painn.network.weights import MAX_VALUES, SCHNETPACK_NAMES, Weights
 
-FORMAT_VERSION = 1
-_ARCHITECTURE = {
-    "architecture": "PaiNN",
-    "radial_basis": "gaussian",
-    "cutoff_function": "cosine",
-    "activation": "silu",
-    "aggregation": "sum",
-}
+FORMAT_VERSION = 2
+_PLAIN_VERSION = 1
+# The attributes of `Weights` that are optional, each with its value in a plain model.
+_OPTIONAL_PARTS = {field.name: field.default for field in fields(Weights) if field.default is not MISSING}
 _MAX_BYTES_PER_VALUE = 16
 
 
@@ -59,9 +58,9 @@ def describe_model(
     weights: Weights, energy_unit: str | None, length_unit: str | None, elements: Sequence[int] | None
 ) -> dict[str, Json]:
     """Return the contents of NAME.json."""
-    return {
-        "format_version": FORMAT_VERSION,
-        **_ARCHITECTURE,
+    settings: dict[str, Json] = {
+        "format_version": _PLAIN_VERSION,
+        **_architecture(weights),
         **_sizes(weights),
         "cutoff": weights.cutoff,
         "epsilon": weights.epsilon,
@@ -69,10 +68,39 @@ def describe_model(
         "units": {"length": length_unit, "energy": energy_unit},
         "offsets": {"add_mean": bool(weights.mean), "is_extensive": True, "add_atomrefs": bool(weights.atomrefs.any())},
     }
+    if _list_parts(weights):
+        settings.update(format_version=FORMAT_VERSION, parts=_list_parts(weights))
+    return settings
+
+
+def _architecture(weights: Weights) -> dict[str, str]:
+    names = {
+        "architecture": "PaiNN",
+        "radial_basis": "gaussian",
+        "cutoff_function": weights.envelope,
+        "activation": weights.activation,
+        "aggregation": "sum",
+    }
+    if weights.frequencies is not None:
+        names["radial_basis"] = "bessel"
+    if weights.is_averaged:
+        names["aggregation"] = "avg"
+    return names
+
+
+def _list_parts(weights: Weights) -> list[str]:
+    """Return the names of the optional parts that a model has."""
+    parts = []
+    for name, default in _OPTIONAL_PARTS.items():
+        value = getattr(weights, name)
+        if isinstance(value, np.ndarray) or value != default:
+            parts.append(name)
+    return parts
 
 
 def _sizes(weights: Weights) -> dict[str, int]:
-    return {"n_features": weights.features, "n_layers": len(weights.layers), "n_rbf": len(weights.centers)}
+    basis_size = weights.layers[0]["filter"].weight.shape[1]
+    return {"n_features": weights.features, "n_layers": len(weights.layers), "n_rbf": basis_size}
 
 
 def write_model_file(path: Path, weights: Weights, settings: Mapping[str, Json]) -> None:
@@ -117,15 +145,34 @@ def parse_model(arrays: Mapping[str, np.ndarray], settings: Mapping[str, Json]) 
     offsets = _section(settings, "offsets")
     units = _section(settings, "units")
     stated = {**settings, **offsets}
-    for key, supported in {**_ARCHITECTURE, "is_extensive": True}.items():
-        if key in stated and str(stated[key]).strip().lower() != str(supported).lower():
-            raise InputError(f"{key} is {stated[key]!r:.40}; only {supported!r} is supported.")
+    stated_parts = _stated_parts(settings)
+    _check_stated_names(stated, {"architecture": "PaiNN", "is_extensive": True}, "; only {!r} is supported.")
     arrays = _without_unused_offsets(arrays, offsets)
     if "epsilon" not in settings:
         raise InputError("epsilon is missing; SchNetPack's is 1e-8.")
     weights = assemble_weights(arrays, SCHNETPACK_NAMES, settings["epsilon"], settings.get("cutoff"))
+    _check_stated_names(stated, _architecture(weights), ", but the arrays have {!r}.")
     _check_stated_numbers(stated, weights)
+    if set(stated_parts) != set(_list_parts(weights)):
+        raise InputError(f"parts is {stated_parts}, but the arrays have {_list_parts(weights)}.")
     return StoredModel(weights, units.get("energy"), units.get("length"), settings.get("trained_elements"))
+
+
+def _stated_parts(settings: Mapping[str, Json]) -> list[str]:
+    if settings.get("format_version", _PLAIN_VERSION) == _PLAIN_VERSION:
+        return []
+    parts = settings.get("parts")
+    if not isinstance(parts, list) or not parts or not all(str(part) in _OPTIONAL_PARTS for part in parts):
+        raise InputError(
+            f"parts is {parts!r:.200}, which is no list of those that this version knows; upgrade speedproof."
+        )
+    return parts
+
+
+def _check_stated_names(stated: Mapping[str, Json], expected: Mapping[str, object], complaint: str) -> None:
+    for key, value in expected.items():
+        if key in stated and str(stated[key]).strip().lower() != str(value).lower():
+            raise InputError(f"{key} is {stated[key]!r:.40}{complaint.format(value)}")
 
 
 def _section(settings: Mapping[str, Json], key: str) -> Mapping[str, Json]:

@@ -1,20 +1,21 @@
 """Reading a dict of named arrays into checked `Weights`. Every model passes through here, whatever its file."""
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from speedproof.core.arguments import require_finite, require_number
+from speedproof.core.arguments import require_number
 from speedproof.core.messages import unknown_name
-from speedproof.device.arrays import require_host_array
 from speedproof.errors import InputError
+from speedproof.painn.io.state_parts import read_parts
+from speedproof.painn.io.state_reader import Names, Reader, check_size
 from speedproof.painn.network.weights import (
     DENSE_SHAPES,
     MAX_FEATURES,
     MAX_GAUSSIANS,
     MAX_LAYERS,
+    MAX_MOLLIFIER_EPS,
     MAX_READOUT_LAYERS,
     MAX_VALUES,
     SCHNETPACK_NAMES,
@@ -22,13 +23,9 @@ from speedproof.painn.network.weights import (
     Weights,
 )
 
-Names = Mapping[str, str | Sequence[str]]
-"""For each role, the start of its keys: one text, which may hold `{layer}`, or a text for each layer."""
-
-# The CPU's filter table has more pieces for narrower Gaussians, so this bounds its size.
+# The filter's table has more pieces for narrower Gaussians and for higher frequencies, so these bound its size.
 _MAX_WIDTHS_PER_CUTOFF = 1000
-_MAX_WEIGHT = 1e30  # Well within float32.
-_KEYS_IN_A_MESSAGE = 6
+_MAX_RADIANS_PER_CUTOFF = 4000
 
 
 def read_state_dict(
@@ -43,7 +40,7 @@ def read_state_dict(
     ignored_prefixes = tuple(ignore)
     state = {str(key): value for key, value in state.items() if not str(key).startswith(ignored_prefixes)}
     # These roles are optional, so a mistyped name would otherwise drop them silently.
-    for role in ("mean", "atomrefs", "cutoff"):
+    for role in ("mean", "atomrefs", "cutoff", "frequencies", "mollifier"):
         if role in names and names[role] not in state:
             raise InputError(f"names: there is no {names[role]!r}, for the role {role!r}.")
     return assemble_weights(state, {**_default_names(state), **names}, epsilon, cutoff)
@@ -63,8 +60,8 @@ def _check_names(names: Names) -> None:
 def _default_names(state: Mapping[str, object]) -> dict[str, str]:
     """Return SchNetPack's names, as this state dict has them."""
     # A wrapper, such as Lightning's or DataParallel, puts its own name before every key.
-    centers = SCHNETPACK_NAMES["centers"]
-    wrapper = next((key.removesuffix(centers) for key in state if key.endswith(centers)), "")
+    bases = (SCHNETPACK_NAMES["centers"], SCHNETPACK_NAMES["frequencies"])
+    wrapper = next((key.removesuffix(basis) for key in state for basis in bases if key.endswith(basis)), "")
     names = {role: wrapper + name for role, name in SCHNETPACK_NAMES.items()}
     # The module that holds the offsets may stand at any place among the postprocessors.
     for role, ending in (("mean", ".mean"), ("atomrefs", ".atomref")):
@@ -75,26 +72,25 @@ def _default_names(state: Mapping[str, object]) -> dict[str, str]:
 
 def assemble_weights(state: Mapping[str, object], names: Names, epsilon: object, cutoff: object = None) -> Weights:
     """Fill every role from `state`, check the shapes against each other, and refuse any array that is left over."""
-    _check_size("values", sum(math.prod(getattr(value, "shape", ())) for value in state.values()), MAX_VALUES)
-    reader = _Reader(state, names)
+    check_size("values", sum(math.prod(getattr(value, "shape", ())) for value in state.values()), MAX_VALUES)
+    reader = Reader(state, names)
     embedding = reader.array("embedding", f"{names['embedding']}.weight", (None, None))
-    centers = reader.array("centers", reader.key("centers"), (None,))
-    widths = reader.array("widths", reader.key("widths"), centers.shape)
     checked_cutoff = _read_cutoff(reader, cutoff)
-    if np.abs(widths).min() * _MAX_WIDTHS_PER_CUTOFF < checked_cutoff:
-        raise InputError(
-            f"{names['widths']} has a Gaussian of width {np.abs(widths).min():g}; "
-            f"the minimum is 1/{_MAX_WIDTHS_PER_CUTOFF} of the cutoff."
-        )
+    centers = widths = np.zeros(0, np.float32)
+    frequencies = None
+    if reader.has_role("frequencies"):
+        frequencies = _read_frequencies(reader, checked_cutoff)
+        basis_size = len(frequencies)
+    else:
+        centers, widths = _read_gaussians(reader, checked_cutoff)
+        basis_size = len(centers)
 
     features = embedding.shape[1]
     layer_count = len(reader.prefixes("message_in"))
-    _check_size("features", features, MAX_FEATURES)
-    _check_size("layers", layer_count, MAX_LAYERS)
-    _check_size("Gaussians", len(centers), MAX_GAUSSIANS)
-    _check_size("readout layers", len(reader.prefixes("readout")), MAX_READOUT_LAYERS)
-    layers = _read_layers(reader, features, len(centers), layer_count)
-    readout = _read_readout(reader, features)
+    check_size("features", features, MAX_FEATURES)
+    check_size("layers", layer_count, MAX_LAYERS)
+    check_size("readout layers", len(reader.prefixes("readout")), MAX_READOUT_LAYERS)
+    layers = _read_layers(reader, features, basis_size, layer_count)
 
     mean = 0.0
     if reader.has_role("mean"):
@@ -106,95 +102,23 @@ def assemble_weights(state: Mapping[str, object], names: Names, epsilon: object,
             embedding = embedding[: len(stored)]
             atomrefs = stored[: len(embedding)]
 
+    parts = read_parts(reader, len(embedding), features, checked_cutoff)
+    if parts.get("averaged_offsets") is not None:
+        embedding = embedding[: len(parts["averaged_offsets"])]
+        atomrefs = atomrefs[: len(embedding)]
+    parts.update(frequencies=frequencies, envelope=_read_envelope(reader, checked_cutoff))
+    readout: tuple[Linear, ...] = ()
+    if "dipole_head" not in parts or reader.has_key(f"{reader.prefixes('readout')[0]}.weight"):
+        readout = _read_readout(reader, features)
+
     reader.refuse_unused()
     checked_epsilon = require_number("epsilon", epsilon, 1e-30, 1)
-    return Weights(embedding, centers, widths, checked_cutoff, layers, readout, checked_epsilon, mean, atomrefs)
+    return Weights(
+        embedding, centers, widths, checked_cutoff, layers, readout, checked_epsilon, mean, atomrefs, **parts
+    )
 
 
-class _Reader:
-    """Takes arrays out of a state dict, and remembers which are left."""
-
-    def __init__(self, state: Mapping[str, object], names: Names) -> None:
-        self._state = state
-        self._names = names
-        self._unused = dict.fromkeys(state)  # A set that keeps its order.
-
-    def key(self, role: str) -> str:
-        """Return the key of a role that is a single array."""
-        return str(self._names[role])
-
-    def has_role(self, role: str) -> bool:
-        return self.key(role) in self._state
-
-    def prefixes(self, role: str) -> list[str]:
-        """Return the start of the keys for each layer. The first is listed even if it is missing, to be named."""
-        name = self._names[role]
-        if not isinstance(name, str):
-            return list(name)
-        if "{layer}" not in name:
-            return [name]
-        prefixes = [name.replace("{layer}", "0")]
-        while name.replace("{layer}", str(len(prefixes))) + ".weight" in self._state:
-            prefixes.append(name.replace("{layer}", str(len(prefixes))))
-        return prefixes
-
-    def array(self, role: str, key: str, shape: tuple[int | None, ...] | None, dtype: type = np.float32) -> np.ndarray:
-        """Return a read-only copy of an array. None stands for any shape, or for any size within one."""
-        if key not in self._state:
-            raise InputError(f"there is no {key!r}, for the role {role!r}. Not yet placed: {self._list_unused()}.")
-        self._unused.pop(key, None)
-        value = self._state[key]
-        if hasattr(value, "detach"):  # A torch tensor, which may be on a GPU or of a dtype that NumPy lacks.
-            value = value.detach().cpu().double()
-        array = require_host_array(key, value)
-        if shape is not None and not _has_shape(array, shape):
-            needed = ", ".join(str(size or "any") for size in shape)
-            raise InputError(f"{key} has shape {array.shape}, but the role {role!r} needs ({needed}).")
-        array = require_finite(key, array, _MAX_WEIGHT).astype(dtype)
-        array.flags.writeable = False
-        return array
-
-    def scalar(self, role: str) -> float:
-        value = self.array(role, self.key(role), None, np.float64)
-        if value.size != 1:
-            raise InputError(f"{self.key(role)} has shape {value.shape}, but the role {role!r} is one number.")
-        return value.item()
-
-    def linear(self, role: str, prefix: str, outputs: int | None, inputs: int) -> Linear:
-        weight = self.array(role, f"{prefix}.weight", (outputs, inputs))
-        # "mix" can't have a bias. One that is stored for it stays unused, and so is refused.
-        if role == "mix" or f"{prefix}.bias" not in self._state:
-            return Linear(weight, np.zeros(len(weight), np.float32))
-        return Linear(weight, self.array(role, f"{prefix}.bias", weight.shape[:1]))
-
-    def refuse_unused(self) -> None:
-        """Refuse the arrays that fill no role: a prediction without them would be that of another network."""
-        if not self._unused:
-            return
-        listed = self._list_unused()
-        if len(self._unused) > _KEYS_IN_A_MESSAGE:
-            listed += " and more"
-        raise InputError(
-            f"unsupported weights: {listed}. If they don't affect the energy, skip them with "
-            "painn.from_state_dict(state, ignore=...)."
-        )
-
-    def _list_unused(self) -> str:
-        return ", ".join(map(repr, itertools.islice(self._unused, _KEYS_IN_A_MESSAGE))) or "nothing"
-
-
-def _has_shape(array: np.ndarray, shape: tuple[int | None, ...]) -> bool:
-    if array.ndim != len(shape) or array.size == 0:
-        return False
-    return all(needed in (actual, None) for needed, actual in zip(shape, array.shape, strict=True))
-
-
-def _check_size(what: str, count: int, limit: int) -> None:
-    if count > limit:
-        raise InputError(f"the model has {count:,} {what}; the limit is {limit:,}.")
-
-
-def _read_cutoff(reader: _Reader, stated: object) -> float:
+def _read_cutoff(reader: Reader, stated: object) -> float:
     """Return the cutoff that the arrays hold, or else the one that the caller or the settings state."""
     cutoff = stated
     if stated is None or reader.has_role("cutoff"):
@@ -205,21 +129,52 @@ def _read_cutoff(reader: _Reader, stated: object) -> float:
     return require_number("cutoff", cutoff, 1e-3, 1e3)
 
 
-def _read_filters(reader: _Reader, features: int, gaussians: int, layer_count: int) -> list[Linear]:
+def _read_gaussians(reader: Reader, cutoff: float) -> tuple[np.ndarray, np.ndarray]:
+    centers = reader.array("centers", reader.key("centers"), (None,))
+    widths = reader.array("widths", reader.key("widths"), centers.shape)
+    check_size("Gaussians", len(centers), MAX_GAUSSIANS)
+    if np.abs(widths).min() * _MAX_WIDTHS_PER_CUTOFF < cutoff:
+        raise InputError(
+            f"{reader.key('widths')} has a Gaussian of width {np.abs(widths).min():g}; "
+            f"the minimum is 1/{_MAX_WIDTHS_PER_CUTOFF} of the cutoff."
+        )
+    return centers, widths
+
+
+def _read_frequencies(reader: Reader, cutoff: float) -> np.ndarray:
+    frequencies = reader.array("frequencies", reader.key("frequencies"), (None,), np.float64)
+    check_size("Bessel functions", len(frequencies), MAX_GAUSSIANS)
+    if np.abs(frequencies).max() * cutoff > _MAX_RADIANS_PER_CUTOFF:
+        raise InputError(
+            f"{reader.key('frequencies')} has the frequency {np.abs(frequencies).max():g}; "
+            f"the limit is {_MAX_RADIANS_PER_CUTOFF:,} radians within the cutoff."
+        )
+    return frequencies
+
+
+def _read_envelope(reader: Reader, cutoff: float) -> str:
+    """Tell SchNetPack's two cutoff functions apart: only the mollifier stores an eps."""
+    if not reader.has_role("mollifier"):
+        return "cosine"
+    require_number(reader.key("mollifier"), reader.scalar("mollifier"), 0, MAX_MOLLIFIER_EPS * cutoff)
+    return "mollifier"
+
+
+def _read_filters(reader: Reader, features: int, basis_size: int, layer_count: int) -> list[Linear]:
     """Return each layer's filter. They are stored one by one, as one that all layers share, or stacked."""
     prefixes = reader.prefixes("filter")
     outputs = 3 * features
     if len(prefixes) == layer_count > 1:
-        return [reader.linear("filter", prefix, outputs, gaussians) for prefix in prefixes]
-    shared = reader.linear("filter", prefixes[0], None, gaussians)
+        return [reader.linear("filter", prefix, outputs, basis_size) for prefix in prefixes]
+    shared = reader.linear("filter", prefixes[0], None, basis_size)
     if len(shared.weight) == outputs:
         return [shared] * layer_count
-    stacked = reader.linear("filter", prefixes[0], outputs * layer_count, gaussians)
+    stacked = reader.linear("filter", prefixes[0], outputs * layer_count, basis_size)
     return list(map(Linear, np.split(stacked.weight, layer_count), np.split(stacked.bias, layer_count)))
 
 
-def _read_layers(reader: _Reader, features: int, gaussians: int, layer_count: int) -> tuple[dict[str, Linear], ...]:
-    layers = tuple({"filter": linear} for linear in _read_filters(reader, features, gaussians, layer_count))
+def _read_layers(reader: Reader, features: int, basis_size: int, layer_count: int) -> tuple[dict[str, Linear], ...]:
+    layers = tuple({"filter": linear} for linear in _read_filters(reader, features, basis_size, layer_count))
     for role, (outputs, inputs) in DENSE_SHAPES.items():
         prefixes = reader.prefixes(role)
         # The arrays are read before they are counted, so that a role that is missing altogether is named by its key.
@@ -230,12 +185,12 @@ def _read_layers(reader: _Reader, features: int, gaussians: int, layer_count: in
     return layers
 
 
-def _read_readout(reader: _Reader, features: int) -> tuple[Linear, ...]:
+def _read_readout(reader: Reader, features: int) -> tuple[Linear, ...]:
     *hidden_prefixes, last_prefix = reader.prefixes("readout")
     readout = []
     width = features
     for prefix in hidden_prefixes:
         readout.append(reader.linear("readout", prefix, None, width))
         width = len(readout[-1].weight)
-        _check_size("readout features", width, MAX_FEATURES)
+        check_size("readout features", width, MAX_FEATURES)
     return (*readout, reader.linear("readout", last_prefix, 1, width))

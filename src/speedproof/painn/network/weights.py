@@ -16,6 +16,7 @@ MAX_GAUSSIANS = 1024
 MAX_READOUT_LAYERS = 8
 MAX_VALUES = 2**28
 MAX_EXPONENTIALS = 4
+MAX_MOLLIFIER_EPS = 0.02  # Of the cutoff. SchNetPack's mollifier ends so much earlier, where it is below 1e-10 anyway.
 
 ACTIVATIONS = ("silu", "shifted_softplus", "tanh")
 """What may follow a hidden layer. Kernels and files know each by its index here."""
