@@ -12,7 +12,7 @@ from recording import Results
 from speedproof import Work, particles
 from speedproof.device import limit_threads
 from speedproof.particles import synthetic
-from speedproof.particles.workload import MOVE_FLOPS
+from speedproof.particles.jobs.solve import MOVE_FLOPS
 
 PARTICLES = 100_000
 

@@ -1,69 +1,44 @@
-"""The particle solver as a workload of the workflow.
+"""The particle solver and the simulator as a workload of the workflow. `jobs/` has what each kind of case does."""
 
-A case's data holds `m0`, `U`, and the solver's other `arguments` as JSON. A built-in problem adds its name as `problem`
-and, if it stays Gaussian, its exact `means` and `variances`. A game adds `residuals` and `converged`, and a shard adds
-the number of its `first` particle.
-"""
-
-import dataclasses
-import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
-from speedproof.core.arguments import require_int
+from speedproof.core.messages import unknown_name
 from speedproof.device import Device
 from speedproof.errors import InputError
 from speedproof.harness.contract import Data, LargeCase, Lines, Maps, Tolerance, Variant, Work, Workload
-from speedproof.particles import checks, synthetic
 from speedproof.particles.api import estimates, steps
 from speedproof.particles.api.solve import solve_fp_system
-from speedproof.particles.cuda.estimation import count_launches
-from speedproof.particles.dispatch import DIRECT_SUM_MOVES, gpu_limits
-from speedproof.particles.games.crowds import ParticleCrowd
-from speedproof.particles.games.equilibrium import find_equilibrium
-from speedproof.particles.io import cases
-from speedproof.particles.io.settings import Settings, build_calculation, load_calculation, parse_numbers
+from speedproof.particles.jobs.base import Job, LineFigure
+from speedproof.particles.jobs.simulate import SimulateJob
+from speedproof.particles.jobs.solve import SolveJob, merge_densities
 from speedproof.particles.numerics.constants import TILE
-from speedproof.particles.plot import snapshot_frames
 from speedproof.particles.sde.cuda.comparisons import compare_simulations
-from speedproof.particles.types import Grid
 
-MOVE_FLOPS = {1: 3 + 3 + 3 + 4, 2: 18 + 6 + 8 + 12}
-"""Of one move, by axes: the drift's interpolation, the step, the moments and the binning. Noise isn't counted."""
+_JOBS: dict[str, Job] = {"solve": SolveJob(), "simulate": SimulateJob()}
+_DEFAULT_JOB = "solve"
 
-_TITLES = {"lq": "the linear-quadratic problem", "lq_game": "the LQ game", "crowd": "the crowd"}
 _SWEEP = {"lq_1e3": 1_000, "lq_5e3": 5_000, "lq_1e4": 10_000, "lq_5e4": 50_000, "lq_1e5": 100_000}
-_SWEEP_SHAPE = (51, 256)
 _SWEEP_ENDS = ("lq_1e3", "lq_1e5")
-_MAX_ERROR_OVER_THEORY = 2.5  # The theory gives the mean over seeds, and a case has only one.
+_LORENZ = {"job": "simulate", "problem": "lorenz"}
 
-
-@dataclass(frozen=True)
-class _Arguments:
-    """The arguments of `solve_fp_system` that a case's data holds as JSON. They were checked by `prepare`."""
-
-    bounds: list[float] | list[list[float]]
-    T: float
-    sigma: float
-    coefCT: float
-    num_particles: int
-    boundary: str
-    bandwidth: str | float | list[float]
-    seed: int
-    density: str
+# The reference rounds its functions and its means in its own way, and a chaotic SDE amplifies that.
+_SAME_PATHS = Tolerance(norm=1e-9, equal_nan=True)
+_SAME_RECORDS = Tolerance(atol=1e-12, of_peak=1e-9, equal_nan=True)
 
 
 class Particles(Workload):
-    """The Fokker-Planck solve, on built-in problems or on a user's arrays."""
+    """Solves the Fokker-Planck equation, or simulates an SDE. A case's `job` says which."""
 
     name = "particles"
     cases = {
         **{name: {"problem": "lq", "num_particles": count} for name, count in _SWEEP.items()},
+        # The report's findings are about the last case's job, so these stand before the solver's last.
+        "lorenz": {**_LORENZ, "num_particles": 20_000},
+        "kuramoto": {"job": "simulate", "problem": "kuramoto", "num_particles": 10_000},
         "lq_game": {"problem": "lq_game", "num_particles": 10_000},
         "crowd": {"problem": "crowd", "num_particles": 5_000, "nodes": 40, "Nt": 25},
         "crowd_1e5": {"problem": "crowd", "num_particles": 100_000, "nodes": 64},
@@ -75,9 +50,22 @@ class Particles(Workload):
             memory_gb=2,
             tolerances={"density": Tolerance(of_peak=1e-4)},
         ),
+        # The tuned paths are the same, bit for bit.
+        "lorenz_2e6": LargeCase(
+            {**_LORENZ, "num_particles": 2_000_000}, sample=16, memory_gb=1, tolerances={"positions": Tolerance()}
+        ),
     }
-    scales = {"default": [*_SWEEP, "lq_game", "crowd"], "check": ["lq_1e3", "lq_1e5", "crowd", "lq_1e7"]}
-    tolerances = {"density": Tolerance(of_peak=0.01)}
+    scales = {
+        "default": [*_SWEEP, "lorenz", "kuramoto", "lq_game", "crowd"],
+        "check": ["lq_1e3", "lq_1e5", "lorenz", "kuramoto", "crowd", "lq_1e7", "lorenz_2e6"],
+    }
+    tolerances = {
+        "density": Tolerance(of_peak=0.01),
+        **dict.fromkeys(("positions", "exit_times", "exit_positions"), _SAME_PATHS),
+        **dict.fromkeys(("mean", "covariance", "averages", "marginals"), _SAME_RECORDS),
+        # These are listed so that a tolerance for an output of the other job isn't taken for a misspelling of one.
+        **dict.fromkeys(("particles", "times", "survival", "diverged", "exit_sides"), Tolerance()),
+    }
     variants = {
         "direct": Variant("cpu", {"variant": "direct"}, cases=_SWEEP_ENDS),
         "mixed": Variant("cpu", {"variant": "mixed"}, cases=_SWEEP_ENDS),
@@ -99,118 +87,74 @@ class Particles(Workload):
         "Move and bin": "fused",
         "Move": "fused",
         "Bin": "scatter",
+        "Means": "reduction",
+        "Record": "reduction",
+        "Move and record": "fused",
     }
 
     def check_case(self, case: Data) -> None:
-        """Refuse a case whose keys are wrong."""
-        cases.check_case(case)
+        """Refuse a case whose job or keys are wrong."""
+        job = _job_of(case)
+        for name, other in _JOBS.items():
+            for key in case:
+                if key in other.keys and key not in job.keys:
+                    raise InputError(f"{key} is a key of job: {name}; name that job, or drop the key.")
+        job.check_case(_without_job(case))
 
     def prepare(self, case: Data, rng: np.random.Generator) -> Data:
-        """Build or read the problem. A game is solved here, and every timed path then solves for its U."""
-        case = {"seed": int(rng.integers(2**32)), **case}
-        data: dict[str, object] = {}
-        if "input" in case:
-            settings = cases.input_settings(case)
-            calculation = load_calculation(replace(settings, backend="cpu"), Path())
-        else:
-            settings, exact = cases.built_in_settings(case)
-            calculation = build_calculation(replace(settings, backend="cpu"))
-            data["problem"] = cases.problem_name(case)
-            if exact is not None:
-                data.update(means=exact.means, variances=exact.variances)
-
-        U = calculation.problem.U
-        if calculation.game is not None:
-            game = find_equilibrium(calculation.game, ParticleCrowd(calculation.game, calculation.solver))
-            U = game.U
-            data.update(residuals=game.residuals, converged=game.converged)
-        arguments = {field.name: getattr(settings, field.name) for field in dataclasses.fields(_Arguments)}
-        return {**data, "m0": calculation.problem.m0, "U": U, "arguments": json.dumps(arguments)}
+        """Build or read the problem. If the case names its job, so does the data, for the other methods."""
+        data = _job_of(case).prepare(_without_job(case), rng)
+        if "job" in case:
+            return {**data, "job": case["job"]}
+        return data
 
     def reference(self, data: Data) -> Data:
-        """Solve with NumPy and SciPy."""
-        return _solve(data, backend="reference")
+        """Run the job with NumPy and SciPy."""
+        return _job_of(data).run(data, "reference", None)
 
     def cpu(self, data: Data, variant: str | None = None) -> Data:
-        """Solve on the tuned CPU path."""
-        return _solve(data, backend="cpu", variant=variant)
+        """Run the job on the tuned CPU path."""
+        return _job_of(data).run(data, "cpu", variant)
 
     def cuda(self, data: Data, device: Device, variant: str | None = None) -> Data:
-        """Solve on a GPU or its emulator."""
-        return _solve(data, backend=device, variant=variant)
+        """Run the job on a GPU or its emulator."""
+        return _job_of(data).run(data, device, variant)
 
     def count(self, data: Data) -> int:
         """Return the number of items. An item is a tile of particles, which draw their noise together."""
-        return math.ceil(_arguments(data).num_particles / TILE)
+        return math.ceil(_job_of(data).particle_count(data) / TILE)
 
     def select(self, data: Data, indices: np.ndarray) -> Data:
         """Return the data of a run of tiles."""
         if (np.diff(indices) != 1).any():
             raise InputError("only consecutive tiles of particles can be selected.")
-        arguments = _arguments(data)
+        job = _job_of(data)
         first = int(indices[0]) * TILE
-        arguments = replace(arguments, num_particles=min(len(indices) * TILE, arguments.num_particles - first))
-        return {**data, "arguments": json.dumps(dataclasses.asdict(arguments)), "first": first}
+        return job.select(data, slice(first, min(first + len(indices) * TILE, job.particle_count(data))))
 
     def check_shards(self, data: Data) -> None:
-        """Refuse shards whose kernels would differ."""
-        arguments = _arguments(data)
-        if isinstance(arguments.bandwidth, str) and arguments.density != "histogram":
-            raise InputError(f"shards need a numeric bandwidth: {arguments.bandwidth!r} depends on all the particles.")
+        """Refuse shards that would not merge into the case's result."""
+        _job_of(data).check_shards(data)
 
     def merge(self, parts: Sequence[Data]) -> Data:
-        """Return the mean of the shards' densities, weighted by their particles."""
-        total = 0.0
-        count = 0
-        for part in parts:
-            total = total + part["particles"] * part["density"]
-            count = count + part["particles"]
-        return {"density": total / count, "particles": count}
+        """Return the density of all the shards. Only the job `solve` has any."""
+        return merge_densities(parts)
 
     def demand(self, case: Data, input_bytes: int) -> tuple[float, float]:
         """Return roughly the reference's bytes of memory and its seconds."""
-        count = require_int("num_particles", parse_numbers(case.get("num_particles", Settings.num_particles)), 1)
-        return 100 * count + 10 * input_bytes, 4e-4 * count
+        return _job_of(case).demand(_without_job(case), input_bytes)
 
     def size(self, data: Data) -> tuple[int, str]:
-        """Return the size as the dispatcher counts it, for the crossover."""
-        if _arguments(data).bandwidth == "adaptive":
-            return _moves(data) * DIRECT_SUM_MOVES, "moves"
-        return _moves(data), "moves"
+        """Return the case's size, in the unit of its job's GPU crossover."""
+        return _job_of(data).size(data)
 
     def work(self, data: Data) -> Work:
-        """Return the least that a tuned path must do.
-
-        The positions that a GPU stores are not among the bytes: they may stay in its cache, and `cpu` stores none.
-        """
-        arguments = _arguments(data)
-        grid = replace(_grid(data), boundary=arguments.boundary)
-        estimator = checks.require_estimator(grid, arguments.bandwidth, arguments.density, "binned")
-        launches = count_launches(estimator, arguments.num_particles, len(data["U"]), *gpu_limits())
-        flops = _moves(data) * MOVE_FLOPS[data["m0"].ndim]
-        density_bytes = 8 * len(data["U"]) * data["m0"].size  # The only output that comes from the device.
-        return Work(
-            flops=flops, dtype="float64", upload_bytes=data["U"].nbytes, download_bytes=density_bytes, launches=launches
-        )
+        """Return the least that a tuned path must do."""
+        return Work(**vars(_job_of(data).work(data)), dtype="float64")
 
     def check(self, data: Data, outputs: Data) -> dict[str, float | bool]:
-        """Report the mass and, where the answer is known, compare the density with it."""
-        grid, density = _grid(data), outputs["density"]
-        results: dict[str, float | bool] = {"Final mass": float(grid.integrate(density[-1]))}
-        if "means" in data:
-            error = _l2_error(data, density)
-            results["Final mean"] = float(grid.integrate(density[-1] * grid.axes[0]))
-            results["Exact mean"] = data["means"][-1]
-            results["L2 error"] = error
-            if _theory_applies(data):
-                allowed = _MAX_ERROR_OVER_THEORY * synthetic.scott_error(_arguments(data).num_particles)
-                if data["problem"] == "lq_game":  # Its moments are those of continuous time, so Euler's bias adds.
-                    allowed += 0.5 / len(density)
-                results["As theory says"] = bool(error < allowed)
-        if "residuals" in data:
-            results["Residual"] = data["residuals"].min()
-            results["Converged"] = data["converged"]
-        return results
+        """Measure the outputs and, where the answer is known, compare them with it."""
+        return _job_of(data).check(data, outputs)
 
     def compare_other_kernels(
         self, rng: np.random.Generator, device: Device
@@ -237,74 +181,20 @@ class Particles(Workload):
             yield name, result, right_result, Tolerance(of_peak=fraction)
 
     def figures(self, data: Data, outputs: Data) -> Iterator[Lines | Maps]:
-        """Yield the density, a game's residuals, and the error against the theory's."""
-        density = outputs["density"]
-        yield _density_figure(data, density)
-        if "residuals" in data:
-            residuals = {"residual": (np.arange(1, len(data["residuals"]) + 1), data["residuals"])}
-            title = "The game's way to its fixed point"
-            yield Lines(title, residuals, x_label="iteration", y_label="residual", log="y")
-        if data.get("problem") == "lq" and _theory_applies(data) and density.shape == _SWEEP_SHAPE:
-            # Each case gives one point of each line.
-            count = _arguments(data).num_particles
-            errors = {
-                "measured": ([count], [_l2_error(data, density)]),
-                "theory": ([count], [synthetic.scott_error(count)]),
-            }
-            title = "The error against the analytic density"
-            yield Lines(title, errors, x_label="particles", y_label="relative L2 error", log="xy", cases="joined")
+        """Yield the job's figures."""
+        for figure in _job_of(data).figures(data, outputs):
+            if isinstance(figure, LineFigure):
+                yield Lines(**vars(figure))
+            else:
+                yield Maps(**vars(figure))
 
 
-def _arguments(data: Data) -> _Arguments:
-    return _Arguments(**json.loads(data["arguments"]))
+def _job_of(case_or_data: Data) -> Job:
+    name = case_or_data.get("job", _DEFAULT_JOB)
+    if not isinstance(name, str) or name not in _JOBS:
+        raise InputError(unknown_name("job", name, _JOBS))
+    return _JOBS[name]
 
 
-def _solve(data: Data, *, backend: str | Device, variant: str | None = None) -> Data:
-    arguments = json.loads(data["arguments"])
-    if "first" in data:  # The public function can't start at a later particle.
-        calculation = build_calculation(
-            Settings(m0=data["m0"], U=data["U"], **arguments, backend=backend, variant=variant)
-        )
-        density = calculation.solver.solve(replace(calculation.problem, first_particle=data["first"]))
-    else:
-        density = solve_fp_system(data["m0"], data["U"], **arguments, backend=backend, variant=variant)
-    return {"density": density, "particles": arguments["num_particles"]}
-
-
-def _moves(data: Data) -> int:
-    return _arguments(data).num_particles * len(data["U"])
-
-
-def _grid(data: Data) -> Grid:
-    return checks.require_grid(_arguments(data).bounds, data["m0"].shape, None, "m0")
-
-
-def _l2_error(data: Data, density: np.ndarray) -> float:
-    """Return the root mean square, over the frames, of the relative L2 error against the exact Gaussian."""
-    grid = _grid(data)
-    exact = synthetic.normal(grid.axes[0], data["means"][:, None], data["variances"][:, None])
-    return math.sqrt(np.mean(grid.integrate((density - exact) ** 2) / grid.integrate(exact**2)))
-
-
-def _theory_applies(data: Data) -> bool:
-    """Return whether the case is Scott's estimate, and fine enough for that estimate's error to be the main one."""
-    arguments = _arguments(data)
-    frames, nodes = _SWEEP_SHAPE
-    is_fine = len(data["m0"]) >= nodes and len(data["U"]) >= frames and arguments.num_particles >= 100
-    return is_fine and arguments.bandwidth == "scott" and arguments.density == "kde"
-
-
-def _density_figure(data: Data, density: np.ndarray) -> Maps:
-    grid = _grid(data)
-    times = np.linspace(0, _arguments(data).T, len(density))
-    title = "The density"
-    shown_cases = "each"
-    if "problem" in data:  # The cases of one built-in problem differ only in size, so the last stands for all.
-        title = f"The density of {_TITLES[data['problem']]}"
-        shown_cases = "last"
-
-    if grid.ndim == 1:
-        bounds = ((0, times[-1]), (grid.low[0], grid.high[0]))
-        return Maps(title, {"": density}, bounds=bounds, x_label="t", y_label="x", cases=shown_cases)
-    panels = {f"t = {times[frame]:.3g}": density[frame] for frame in snapshot_frames(len(times))}
-    return Maps(title, panels, bounds=np.transpose([grid.low, grid.high]), x_label="x", y_label="y", cases=shown_cases)
+def _without_job(case: Data) -> Data:
+    return {key: value for key, value in case.items() if key != "job"}

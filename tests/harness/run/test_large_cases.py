@@ -236,6 +236,7 @@ def test_a_bad_large_case_is_refused(arguments):
         ("fde", "maxsim_2e4", {"documents": 300, "queries": 2, "min_tokens": 2, "tokens": 4}, False),
         ("fde", "search_1e4", {"documents": 330, "queries": 20, "dimension": 8}, False),
         ("particles", "lq_1e7", {"num_particles": 9000, "nodes": 32, "Nt": 4}, True),
+        ("particles", "lorenz_2e6", {"num_particles": 9000, "Nt": 200, "record_every": 50}, True),
         ("painn", "water_10125", {"water_side": 2, "repeats": 2, "features": 16}, False),
         ("spectra", "search_1e4", {"state": "174YbOH X010", "n_samples": 40, "top_k": 2}, False),
         ("grids", "programs_1e6", {"tasks": 14, "programs": 110}, False),

@@ -1,4 +1,4 @@
-"""A workflow case's keys: either a built-in problem, or a user's files and the solver's arguments."""
+"""The keys of the workflow's job `solve`: either a built-in problem, or a user's files and the solver's arguments."""
 
 from collections.abc import Iterable, Mapping
 
@@ -15,20 +15,21 @@ Case = Mapping[str, Json]
 
 _GAUSSIAN_PROBLEMS = {"lq": synthetic.linear_quadratic, "lq_game": synthetic.lq_game}
 _PROBLEMS = (*_GAUSSIAN_PROBLEMS, "crowd")
-_CASE_KEYS = ("input", "arrays", "problem", "nodes")
+_WORKFLOW_KEYS = ("input", "arrays", "problem", "nodes")
 # Fields go under `input`, and the workflow itself chooses how to run.
 _SETTINGS_NOT_IN_A_CASE = (*FIELDS, "trajectories", "chunk_size", "variant", "torch_device", "backend")
 _KEYS_OF_A_BUILT_IN = ("problem", "nodes", "Nt", "num_particles", "bandwidth", "seed", "density")
+CASE_KEYS = (*_WORKFLOW_KEYS, *(key for key in KEYS if key not in _SETTINGS_NOT_IN_A_CASE))
+"""The keys that a case may have."""
 
 
 def check_case(case: Case) -> None:
     """Refuse a case whose keys are wrong. No file is read."""
-    known_keys = [*_CASE_KEYS, *(key for key in KEYS if key not in _SETTINGS_NOT_IN_A_CASE)]
     for key in case:
         if key in FIELDS:
             raise InputError(f"{key} goes under input.")
-        if key not in known_keys:
-            raise InputError(unknown_name("key", key, known_keys))
+        if key not in CASE_KEYS:
+            raise InputError(unknown_name("key", key, CASE_KEYS))
     if "input" in case:
         input_settings(case)
         return
@@ -91,7 +92,7 @@ def _check_mapping(name: str, value: object, known_keys: Iterable[str]) -> None:
 
 def _solver_keys(case: Case) -> dict[str, Json]:
     """Return those of the case's keys that are the solver's arguments, with numbers in place of their text."""
-    values = {key: parse_numbers(value) for key, value in case.items() if key not in _CASE_KEYS}
+    values = {key: parse_numbers(value) for key, value in case.items() if key not in _WORKFLOW_KEYS}
     if "bounds" in case:
         values["bounds"] = parse_bounds(case["bounds"])
     return values

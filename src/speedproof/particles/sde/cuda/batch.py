@@ -29,6 +29,14 @@ def node_count(sde: Sde) -> int:
     return sum(len(marginal.nodes) for marginal in sde.marginals.values())
 
 
+def least_launches(sde: Sde) -> int:
+    """Return a lower bound on a run's launches, of which a graph counts as one."""
+    launches = 5  # The kernels start_moving, scatter_points, advance, merge_tiles and gather_points.
+    if sde.means:
+        launches += sde.steps // GRAPH_FRAMES
+    return launches
+
+
 @functools.cache
 def _kernel(name: str) -> Kernel:
     return Kernel(Path(__file__).parent / "batch.cu", name)
