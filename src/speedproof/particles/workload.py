@@ -16,7 +16,7 @@ from speedproof.particles.jobs.base import Job, LineFigure
 from speedproof.particles.jobs.simulate import SimulateJob
 from speedproof.particles.jobs.solve import SolveJob, merge_densities
 from speedproof.particles.numerics.constants import TILE
-from speedproof.particles.sde.cuda.comparisons import compare_simulations
+from speedproof.particles.sde.comparisons import compare_simulations
 
 _JOBS: dict[str, Job] = {"solve": SolveJob(), "simulate": SimulateJob()}
 _DEFAULT_JOB = "solve"

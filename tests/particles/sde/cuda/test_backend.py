@@ -11,9 +11,9 @@ from speedproof import device, particles
 from speedproof.device.emulator import Emulator
 from speedproof.errors import DeviceMemoryError, SpeedproofWarning
 from speedproof.particles.sde.checks.arguments import require_sde
+from speedproof.particles.sde.comparisons import small_sdes
 from speedproof.particles.sde.cuda import backend as cuda_backend
 from speedproof.particles.sde.cuda import codegen
-from speedproof.particles.sde.cuda.comparisons import small_sdes
 from speedproof.particles.sde.dispatch import Simulator
 from speedproof.particles.sde.formulas.parser import FUNCTIONS
 from speedproof.particles.sde.types import MOVING, OVERFLOWED, UNDEFINED

@@ -7,8 +7,8 @@ import pytest
 
 from speedproof.device.hardware import nvrtc
 from speedproof.particles.sde.checks.arguments import require_sde
+from speedproof.particles.sde.comparisons import small_sdes
 from speedproof.particles.sde.cuda.codegen import OPERATIONS, Model, advance_kernel
-from speedproof.particles.sde.cuda.comparisons import small_sdes
 from speedproof.particles.sde.formulas import program
 from speedproof.particles.sde.step import build_programs
 
