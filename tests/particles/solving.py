@@ -1,9 +1,14 @@
 """Problems and measures that the tests of the solver share."""
 
+import importlib.util
+
 import h5py
 import numpy as np
+import pytest
 
 from speedproof import particles
+
+from support import DEVICES
 
 BOUNDARIES = ["periodic", "reflecting", "absorbing"]
 ESTIMATES = [
@@ -14,6 +19,17 @@ ESTIMATES = [
     {"bandwidth": 0.01},
     {"density": "histogram"},
 ]
+PATHS = [
+    pytest.param({"backend": "reference"}, id="reference"),
+    *(pytest.param({"backend": "cpu", "variant": name}, id=name) for name in ("binned", "direct", "mixed")),
+    *(pytest.param({"backend": device.values[0]}, id=device.values[0], marks=device.marks) for device in DEVICES),
+    pytest.param(
+        {"variant": "torch"},
+        id="torch",
+        marks=pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="torch is not installed"),
+    ),
+]
+"""The arguments that choose each back end and variant of the solver."""
 SMALL_PROBLEM = {"m0": np.ones(8), "U": np.zeros((4, 8)), "bounds": (0, 1), "T": 1, "sigma": 0.1}
 
 

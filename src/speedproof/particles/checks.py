@@ -21,7 +21,7 @@ from speedproof.device.dispatch import device_of
 from speedproof.errors import InputError, SpeedproofWarning
 from speedproof.particles.cuda import arrays
 from speedproof.particles.numerics.constants import BOUNDARIES
-from speedproof.particles.types import Estimator, Grid, Problem
+from speedproof.particles.types import Estimator, Grid, Problem, Weights
 
 MAX_PARTICLES = 250_000_000
 MAX_STEPS = 1_000_000
@@ -34,7 +34,9 @@ VARIANTS = ("binned", "direct", "mixed", "torch")
 MIN_SOLVER_NODES = 3  # The one-sided gradient at a wall reads three nodes.
 _MAX_CELLS_PER_STEP = 1e12
 _MAX_MASS_ERROR = 0.1
+_MIN_WEIGHT_SUM = 1e-200
 _FLAT_WIDTH = 2  # A kernel this many lengths of a bounded axis wide is flat on it, to 3e-9.
+_ARCH_WIDTH = 0.5  # Between absorbing walls, one this wide is nearly a sine's arch, and a wider one only fades.
 # By the number of axes. The solver's sampling noise hides the error of bins coarser than those of `gaussian_kde`.
 _BINS_PER_WIDTH = {1: 12, 2: 5}
 _SHAPES_OF_POINTS = {1: "(count,) on a 1-D grid", 2: "(count, 2) on a 2-D grid", None: "(count,) or (count, 2)"}
@@ -196,6 +198,11 @@ def require_grid(bounds: object, shape: tuple[int, ...], boundary: str | None, f
     return Grid(tuple(axes), boundary)
 
 
+def is_isj(bandwidth: object) -> bool:
+    """Return whether `bandwidth` names the Improved Sheather-Jones rule."""
+    return isinstance(bandwidth, str) and bandwidth.strip().lower() == "isj"
+
+
 def require_bandwidth(bandwidth: object, grid: Grid) -> str | np.ndarray:
     """Return the name of a rule, or the kernel's standard deviation on each axis."""
     if isinstance(bandwidth, str):
@@ -206,6 +213,8 @@ def require_bandwidth(bandwidth: object, grid: Grid) -> str | np.ndarray:
         return require_choice("bandwidth", bandwidth, (*RULES, "adaptive"))
 
     widths = np.array([require_number("bandwidth", width, 1 / MAX_VALUE) for width in _per_axis(bandwidth, grid.ndim)])
+    if grid.boundary == "absorbing":
+        return np.minimum(widths, _ARCH_WIDTH * (grid.high - grid.low))
     if grid.boundary:
         # A wider kernel would give the same flat density, at the cost of ever more images.
         return np.minimum(widths, _FLAT_WIDTH * (grid.high - grid.low))
@@ -235,6 +244,12 @@ def require_variant(variant: object, torch_device: object) -> str:
 
 def require_estimator(grid: Grid, bandwidth: object, density: object, variant: str) -> Estimator:
     """Return the estimator that a solver's `bandwidth` and `density` ask for."""
+    if is_isj(bandwidth):
+        raise InputError(
+            "the solvers don't offer bandwidth='isj', which would need a search on the host at every step. Give "
+            "'adaptive', or the number that select_bandwidth(positions, 'isj') finds for a frame of the trajectories.",
+            arguments=("bandwidth",),
+        )
     bandwidth = require_bandwidth(bandwidth, grid)
     if require_choice("density", density, ("kde", "histogram")) == "histogram":
         bandwidth = "histogram"
@@ -304,6 +319,45 @@ def require_points(name: str, value: DeviceArray, ndim: int | None, min_count: i
     if isinstance(points, np.ndarray):
         points = np.ascontiguousarray(points, np.float64)
     return points.reshape(shape)
+
+
+def require_weights(value: object, points: np.ndarray | DeviceArray) -> Weights | None:
+    """Return one weight for each of `points`, where those are: on the host or on their device."""
+    if value is None:
+        return None
+    device = device_of(points)
+    if device is not None and device_of(value) is device:
+        values = require_array("weights", value)
+    else:
+        values = require_host_array("weights", value)
+    if values.shape != (len(points),):
+        raise InputError(
+            f"weights has shape {tuple(values.shape)}; give one weight for each of the {len(points):,} samples.",
+            arguments=("weights", "samples"),
+        )
+
+    if device is not None and device.owns(values):
+        total = arrays.total(device, values)
+        if _MIN_WEIGHT_SUM < total < math.inf and arrays.extent(device, values)[0, 0] >= 0:
+            return Weights(values, len(points) / total)
+        values = device.download(values)  # To name a bad one, or to rescale them.
+    weights = _require_host_weights(np.ascontiguousarray(values, np.float64))
+    if device is None:
+        return weights
+    return Weights(device.upload(weights.values), weights.scale)
+
+
+def _require_host_weights(values: np.ndarray) -> Weights:
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = float(values.sum())
+    if _MIN_WEIGHT_SUM < total < math.inf and values.min() >= 0:
+        return Weights(values, len(values) / total)
+    is_bad = ~(np.isfinite(values) & (values >= 0))
+    if is_bad.any():
+        raise bad_value_error("weights", values, is_bad, "a weight must be finite, and can't be negative")
+    if total == 0:
+        raise InputError("weights are all zero; at least one sample must have a weight.", arguments=("weights",))
+    return _require_host_weights(values / values.max())  # Their sum was near an end of float64's range.
 
 
 def _shape_of_points(name: str, shape: tuple[int, ...], ndim: int | None, min_count: int) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -17,9 +17,11 @@ from speedproof.device.dispatch import Router, Target
 from speedproof.errors import InputError
 from speedproof.particles import checks
 from speedproof.particles.cuda.points import DevicePoints
+from speedproof.particles.cuda.walker import measure_stiffness_on_device
+from speedproof.particles.numerics import substeps
 from speedproof.particles.numerics.constants import TILE
 from speedproof.particles.points import HostPoints
-from speedproof.particles.types import Cloud, Estimator, Grid, PathPiece, Problem, Samples
+from speedproof.particles.types import Cloud, Estimator, Grid, PathPiece, Problem, Samples, Spread
 
 GPU_CROSSOVER_MOVES = 50_000_000
 """From this many particles times frames on, `auto` uses a GPU, until a run has measured the crossover."""
@@ -52,8 +54,8 @@ class Backend(Protocol):
     def paths(self, cloud: Cloud) -> Iterator[PathPiece]:
         """Yield every position at every frame, in pieces."""
 
-    def standard_deviations(self, samples: Samples) -> np.ndarray:
-        """Return the samples' standard deviation on each axis."""
+    def spread(self, samples: Samples) -> Spread:
+        """Return what a rule needs to know of the samples."""
 
     def interpolate(self, samples: Samples, values: np.ndarray) -> np.ndarray:
         """Interpolate `values`, given at the nodes of the samples' grid, at each sample. They are on the host."""
@@ -129,15 +131,15 @@ class Dispatcher:
         cost = 1
         if estimator.pilot is not None or not estimator.uses_bins:
             cost = DIRECT_SUM_MOVES
-        return self._run(cloud, lambda backend: backend.estimate(_readable(cloud, backend), estimator), cost)
+        return self._run(cloud, lambda backend, readable: backend.estimate(readable, estimator), cost)
 
     def send_paths(self, cloud: Cloud, consume: PathConsumer) -> None:
         """Give `consume` every position. If a GPU fails, `consume` is called again, with all of them."""
-        self._run(cloud, lambda backend: consume(backend.paths(_readable(cloud, backend))))
+        self._run(cloud, lambda backend, readable: consume(backend.paths(readable)))
 
-    def standard_deviations(self, samples: Samples) -> np.ndarray:
-        """Return the samples' standard deviation on each axis."""
-        return self._run(samples, lambda backend: backend.standard_deviations(_readable(samples, backend)))
+    def spread(self, samples: Samples) -> Spread:
+        """Return what a rule needs to know of the samples."""
+        return self._run(samples, lambda backend, readable: backend.spread(readable))
 
     def on_points(
         self, cloud: Cloud, work: Callable[[HostPoints | DevicePoints], Result], device: Device | None
@@ -155,12 +157,21 @@ class Dispatcher:
         prefer_gpu = device is not None or self._is_large(cloud, 1)
         return self.router.run(work_on, prefer_gpu=prefer_gpu, limits=self._limits)
 
-    def _run(self, cloud: Cloud, work: Callable[[Backend], Result], cost_in_moves: int = 1) -> Result:
+    def _run(self, cloud: AnyCloud, work: Callable[[Backend, AnyCloud], Result], cost_in_moves: int = 1) -> Result:
+        """Give `work` a back end, and the cloud where that back end can read it, with any substeps planned."""
+        if cloud.device is None:
+            cloud = _with_substeps(cloud)  # They count towards the size.
+
+        def work_on(backend: Backend) -> Result:
+            if cloud.device is None:
+                return work(backend, cloud)
+            return work(backend, _with_substeps(_readable(cloud, backend)))
+
         prefer_gpu = cloud.device is not None or self._is_large(cloud, cost_in_moves)
-        return self.router.run(work, prefer_gpu=prefer_gpu, limits=self._limits)
+        return self.router.run(work_on, prefer_gpu=prefer_gpu, limits=self._limits)
 
     def _is_large(self, cloud: Cloud, cost_in_moves: int) -> bool:
-        moves = cloud.count * cloud.frames * cost_in_moves
+        moves = cloud.count * (cloud.moves + cloud.frames * (cost_in_moves - 1))
         return self.router.is_past_crossover(moves, "moves", GPU_CROSSOVER_MOVES)
 
 
@@ -169,6 +180,17 @@ def _readable(cloud: AnyCloud, backend: Backend) -> AnyCloud:
     if cloud.device is backend.device:
         return cloud
     return cloud.on_host()  # type: ignore[return-value]
+
+
+def _with_substeps(cloud: AnyCloud) -> AnyCloud:
+    """Return a problem with the substeps that its U calls for. Samples take no steps, and are returned as they are."""
+    if not isinstance(cloud, Problem):
+        return cloud
+    if cloud.device is None:
+        stiffness = substeps.measure_stiffness(cloud)
+    else:
+        stiffness = measure_stiffness_on_device(cloud.device, cloud)
+    return replace(cloud, substeps=substeps.plan_substeps(stiffness))
 
 
 class TorchDispatcher:
@@ -188,11 +210,11 @@ class TorchDispatcher:
     def estimate(self, problem: Problem, estimator: Estimator) -> np.ndarray:
         """Return the density, (frames, *nodes)."""
         with counters.operation("particles.solve"), counters.call("torch"):
-            return self._backend.estimate(problem.on_host(), estimator)
+            return self._backend.estimate(_with_substeps(problem.on_host()), estimator)
 
     def send_paths(self, problem: Problem, consume: PathConsumer) -> None:
         """Give `consume` every position."""
-        consume(self._backend.paths(problem.on_host()))
+        consume(self._backend.paths(_with_substeps(problem.on_host())))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 from speedproof.core.arguments import MAX_VALUE
 from speedproof.device.arrays import require_host_array
 from speedproof.device.base import DeviceArray
+from speedproof.particles.numerics.constants import MIN_PILOT
 from speedproof.particles.types import BadSampleError, Cloud, PathPiece, Problem, Samples
 
 
@@ -48,9 +49,15 @@ class HostPoints:
     def adaptive_widths(
         self, samples: Samples, pilot: np.ndarray | DeviceArray, min_pilot: float, widths: np.ndarray
     ) -> np.ndarray:
-        """Return `widths` scaled for each sample, (count, axes), by a pilot estimate clipped below at `min_pilot`."""
-        logs = np.log(np.maximum(self._interpolate(samples.on_host(), _host_table(pilot)), min_pilot))
-        return np.exp((logs.mean() - logs) / 2)[:, None] * widths
+        """Return `widths` scaled for each sample, (count, axes), by a pilot estimate.
+
+        The pilot is clipped below at `min_pilot` times the sample's weight. An absorbed sample gets NaN.
+        """
+        weights = samples.host_weights()
+        at_samples = self.interpolate(samples, pilot)
+        logs = np.log(np.maximum(at_samples, min_pilot * np.maximum(weights, MIN_PILOT)))
+        is_alive = ~np.isnan(logs)
+        return np.exp((np.average(logs[is_alive], weights=weights[is_alive]) - logs) / 2)[:, None] * widths
 
     def _first_frame(self, cloud: Cloud) -> np.ndarray:
         positions = np.empty((cloud.count, cloud.grid.ndim))

@@ -17,9 +17,11 @@ from speedproof.device import Device
 from speedproof.device.dispatch import resolve_backend
 from speedproof.errors import DeviceError, DeviceMemoryError, InputError
 from speedproof.particles.cpu.backend import paths_in_cells
-from speedproof.particles.numerics import cells, noise
-from speedproof.particles.numerics.constants import REACH
+from speedproof.particles.numerics import cells, circle, noise
+from speedproof.particles.numerics.constants import HOPELESS_VARIANCE, NEGLIGIBLE_EXPONENT, REACH, TILE
 from speedproof.particles.numerics.density import MOMENTS, histogram_weights, kernel_covariances
+from speedproof.particles.numerics.substeps import step_fractions
+from speedproof.particles.numerics.walls import restore_mass
 from speedproof.particles.types import Estimator, Grid, PathPiece, Problem
 
 MAX_PARTICLES = 2**24  # float32 counts no further.
@@ -45,8 +47,13 @@ class TorchBackend:
         with self._translating_errors(), progress("Moving particles", problem.frames) as advance:
             for frame, x in enumerate(self._positions(problem)):
                 alive = x[~x[:, 0].isnan()]
-                if len(alive):
-                    sums[frame] = _particles_per_cell(alive, estimator).cpu().numpy()
+                if len(alive) and estimator.rule == "histogram":
+                    sums[frame] = _histogram(alive, estimator.grid).cpu().numpy()
+                elif len(alive):
+                    mirror_sign = 1
+                    if estimator.subtracts_images and not (frame == 0 and problem.starts_at_wall):
+                        mirror_sign = -1
+                    sums[frame] = _kde(alive, estimator, mirror_sign)
                 advance(1)
         return sums / (problem.count * problem.grid.spacing.prod())
 
@@ -70,8 +77,17 @@ class TorchBackend:
         drift = torch.from_numpy(walk.drift).to(self.device)
         yield x
         for step, table in enumerate(drift):
-            normals = torch.from_numpy(noise.normals(walk.seed, step, walk.count, walk.grid.ndim)).to(self.device)
-            x = _confine(x + _interpolate(table, x) + x.new_tensor(walk.noise.tolist()) * normals, walk.grid)
+            for substep, fraction in enumerate(step_fractions(problem, step)):
+                draw = (walk.seed, step, walk.count, walk.grid.ndim, walk.first_particle, substep)
+                normals = torch.from_numpy(noise.normals(*draw)).to(self.device)
+                deviations = walk.noise * math.sqrt(fraction)
+                moved = x + fraction * _interpolate(table, x) + x.new_tensor(deviations.tolist()) * normals
+                moved = _confine(moved, walk.grid)
+                if walk.grid.boundary == "absorbing" and deviations.all():
+                    uniforms = torch.from_numpy(noise.exponentials(*draw)).to(self.device).neg().exp()
+                    touched = uniforms < _touch_probability(x, moved, walk.grid.high, deviations**2 / 2)
+                    moved = torch.where(touched.any(dim=1, keepdim=True), math.nan, moved)
+                x = moved
             yield x
 
     @contextmanager
@@ -137,10 +153,26 @@ def _confine(x: torch.Tensor, grid: Grid) -> torch.Tensor:
     return torch.where(outside, high - (x % (2 * high) - high).abs(), x)
 
 
-def _particles_per_cell(x: torch.Tensor, estimator: Estimator) -> torch.Tensor:
-    if estimator.rule == "histogram":
-        return _histogram(x, estimator.grid)
-    return _kde(x, estimator)
+def _touch_probability(
+    start: torch.Tensor, end: torch.Tensor, lengths: np.ndarray, half_variances: np.ndarray
+) -> torch.Tensor:
+    """Return, for each axis, the probability that a Brownian bridge has touched a wall. See `cpu/bridge.py`."""
+    widest = (half_variances / lengths**2).max()
+    if widest > HOPELESS_VARIANCE:
+        return torch.ones_like(start)
+    images = int(math.sqrt(NEGLIGIBLE_EXPONENT * widest)) + 1
+    length, half_variance = start.new_tensor(lengths.tolist()), start.new_tensor(half_variances.tolist())
+
+    def term(product: torch.Tensor) -> torch.Tensor:
+        return torch.exp(-(product.abs() / half_variance).clamp(max=80))  # Subnormal results are slow.
+
+    probability = torch.zeros_like(start)
+    for image in range(-images, images + 1):
+        shift = image * length
+        probability += term((shift + start) * (shift + end))
+        if image:
+            probability -= term(shift * (shift + end - start))
+    return probability
 
 
 def _histogram(x: torch.Tensor, grid: Grid) -> torch.Tensor:
@@ -155,17 +187,26 @@ def _histogram(x: torch.Tensor, grid: Grid) -> torch.Tensor:
     return counts * x.new_tensor(histogram_weights(grid).astype(np.float32))
 
 
-def _kde(x: torch.Tensor, estimator: Estimator) -> torch.Tensor:
+def _kde(x: torch.Tensor, estimator: Estimator, mirror_sign: int) -> np.ndarray:
+    """Return the particles per cell at each node."""
     grid = estimator.grid
-    covariance = kernel_covariances(_moments(x), estimator)[0]
-    centres, counts = _merge_neighbours(x, np.diag(np.linalg.inv(covariance)) ** -0.5)
-    sums = _kernel_sums(centres, counts, x.new_ones(1), covariance, grid)
+    unwrapped = x
+    if estimator.unwraps:
+        means = x.new_tensor(circle.circular_means(x[:TILE].cpu().double().numpy(), grid).tolist())
+        period = x.new_tensor(grid.high.tolist())
+        unwrapped = x - period * ((x - means) / period + 0.5).floor()
+    covariance = kernel_covariances(_moments(unwrapped), estimator)[0]
+    centres, counts = _merge_neighbours(unwrapped, np.diag(np.linalg.inv(covariance)) ** -0.5)
+    sums = _kernel_sums(centres, counts, x.new_ones(1), covariance, grid, mirror_sign)
     if estimator.pilot is not None:
         # Abramson's law. The pilot is at least 1, the height of the particle's own kernel.
         logs = _interpolate(sums[..., None], x)[:, 0].clamp(min=1).log()
         scales = ((logs.mean() - logs) / 2).exp()
-        sums = _kernel_sums(x, scales**-grid.ndim, scales, covariance, grid)
-    return sums / math.sqrt(np.linalg.det(2 * math.pi * covariance))
+        sums = _kernel_sums(x, scales**-grid.ndim, scales, covariance, grid, mirror_sign)
+    density = sums.cpu().double().numpy() / math.sqrt(np.linalg.det(2 * math.pi * covariance))
+    if estimator.subtracts_images:
+        restore_mass(density[None], grid, np.array([float(len(x))]), np.sqrt(np.diag(covariance))[None])
+    return density
 
 
 def _moments(x: torch.Tensor) -> np.ndarray:
@@ -173,7 +214,7 @@ def _moments(x: torch.Tensor) -> np.ndarray:
     offsets = x - x[0]  # Equal particles then give exactly zero.
     offsets = offsets - offsets.mean(dim=0)
     moments = np.zeros(1, MOMENTS)
-    moments["count"] = len(x)
+    moments["count"] = moments["squared_weights"] = len(x)
     moments["square0"] = float((offsets[:, 0] * offsets[:, 0]).sum())
     moments["cross"] = float((offsets[:, 0] * offsets[:, -1]).sum())
     moments["square1"] = float((offsets[:, -1] * offsets[:, -1]).sum())
@@ -202,12 +243,12 @@ def _merge_neighbours(x: torch.Tensor, widths: np.ndarray) -> tuple[torch.Tensor
 
 
 def _kernel_sums(
-    x: torch.Tensor, weights: torch.Tensor, scales: torch.Tensor, covariance: np.ndarray, grid: Grid
+    x: torch.Tensor, weights: torch.Tensor, scales: torch.Tensor, covariance: np.ndarray, grid: Grid, mirror_sign: int
 ) -> torch.Tensor:
     """Return, at each node, the weighted sum of kernels of height 1, each `scales` times as wide as `covariance`."""
     reach = REACH * np.sqrt(np.diag(covariance)) * float(scales.max())
     images = [_images(x[:, axis], size, reach[axis], grid.boundary) for axis, size in enumerate(grid.shape)]
-    places, nodes = zip(*images, strict=True)
+    places, nodes, are_mirrored = zip(*images, strict=True)
     points = torch.stack(torch.meshgrid(*places, indexing="ij"), dim=-1).flatten(0, -2)
 
     whiten = x.new_tensor(np.linalg.inv(np.linalg.cholesky(covariance)).T.tolist())
@@ -216,11 +257,12 @@ def _kernel_sums(
         squared_distances = ((block[:, None] - x) @ whiten).square().sum(dim=2) / scales**2
         values.append(torch.exp(-0.5 * squared_distances.clamp(max=100)) @ weights)  # Subnormal results are slow.
     index = tuple(axis.flatten() for axis in torch.meshgrid(*nodes, indexing="ij"))
-    return x.new_zeros(grid.shape).index_put_(index, torch.cat(values), accumulate=True)
+    signs = torch.stack(torch.meshgrid(*are_mirrored, indexing="ij")).flatten(1).mul(mirror_sign - 1).add(1).prod(dim=0)
+    return x.new_zeros(grid.shape).index_put_(index, signs * torch.cat(values), accumulate=True)
 
 
-def _images(x: torch.Tensor, size: int, reach: float, boundary: str | None) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return an axis's nodes and their images, as far as the particles reach, and the node that each belongs to."""
+def _images(x: torch.Tensor, size: int, reach: float, boundary: str | None) -> tuple[torch.Tensor, ...]:
+    """Return the nodes and images in the particles' reach, the node that each belongs to, and 1 if it is mirrored."""
     nodes = torch.arange(size, device=x.device)
     if boundary == "periodic":
         pattern = nodes
@@ -228,7 +270,7 @@ def _images(x: torch.Tensor, size: int, reach: float, boundary: str | None) -> t
     else:
         pattern = torch.cat([nodes, -nodes])
         period = 2 * size - 2
-    turns = int(reach / period) + 1
+    turns = int(reach / period) + 2
     places = (period * torch.arange(-turns, turns + 1, device=x.device)[:, None] + pattern).flatten()
     kept = ((x.min() - reach <= places) & (places <= x.max() + reach)).nonzero()[:, 0]
-    return places[kept].float(), kept % size
+    return places[kept].float(), kept % size, (kept % len(pattern) >= size).float()

@@ -8,6 +8,12 @@ import numpy as np
 from speedproof.device.base import Device, DeviceArray
 from speedproof.device.dispatch import device_of
 
+ROUNDING = 2e-15
+"""Numbers whose standard deviation is below this fraction of their size are equal but for rounding."""
+_FLOAT32_ROUNDING = 2e-7
+_MAX_ROUNDING_IN_GAPS = 1e-3
+_MIN_DENSITY_AT_WALL = 0.01  # As a fraction of the peak.
+
 
 @dataclass(frozen=True, eq=False)
 class Grid:
@@ -47,15 +53,20 @@ class Grid:
         return np.array([_mean_spacing(axis) for axis in self.axes])
 
     @property
+    def largest_gaps(self) -> np.ndarray:
+        """The largest distance between two neighbouring nodes of each axis, or 0 for a lone node."""
+        return np.array([np.diff(axis).max(initial=0) for axis in self.axes])
+
+    @property
     def narrow_variance(self) -> float:
         """The samples' variance, in squared spacings, below which a rule's bandwidth gets a floor.
 
         With a boundary the nodes must show the whole mass, so the floor starts at one spacing. Without one the
-        result must be SciPy's, so only samples that are all equal get it.
+        result must be SciPy's, so only samples that are equal but for rounding get it.
         """
         if self.boundary:
             return 1.0
-        return 1e-100
+        return max(min(_rounding_error(axis) / _mean_spacing(axis) for axis in self.axes) ** 2, 1e-100)
 
     def cell_widths(self) -> list[np.ndarray]:
         """Return, for each axis, the width of the cell round each node. These are the trapezoid rule's weights."""
@@ -66,6 +77,15 @@ class Grid:
         for widths in reversed(self.cell_widths()):
             values = values @ widths
         return values
+
+
+def _rounding_error(nodes: np.ndarray) -> float:
+    """Return the standard deviation below which samples among these nodes differ only by rounding."""
+    size = max(abs(nodes[0]), abs(nodes[-1]))
+    if len(nodes) == 1:
+        return ROUNDING * size
+    # The samples may once have been float32. But nodes that could show so small a spread mean that it is real.
+    return min(_FLOAT32_ROUNDING * size, _MAX_ROUNDING_IN_GAPS * np.diff(nodes).min())
 
 
 def _mean_spacing(nodes: np.ndarray) -> float:
@@ -88,6 +108,8 @@ class Estimator:
     """The nodes of an adaptive bandwidth's pilot estimate."""
     floor_grid: Grid | None = None
     """The grid whose spacing sets the floor of a rule's bandwidth, if that is not `grid`."""
+    may_coarsen: bool = False
+    """Whether the bins may be up to twice as wide where they are many. See `numerics.density.choose_fineness`."""
 
     @property
     def rule(self) -> str | None:
@@ -95,6 +117,21 @@ class Estimator:
         if isinstance(self.bandwidth, str):
             return self.bandwidth
         return None
+
+    @property
+    def uses_spread(self) -> bool:
+        """Whether the kernel depends on the particles' covariance."""
+        return self.rule not in (None, "histogram")
+
+    @property
+    def unwraps(self) -> bool:
+        """Whether the particles are measured from their circular mean."""
+        return self.uses_spread and self.grid.boundary == "periodic"
+
+    @property
+    def subtracts_images(self) -> bool:
+        """Whether this is a kernel estimate between absorbing walls."""
+        return self.grid.boundary == "absorbing" and self.rule != "histogram"
 
     @property
     def uses_bins(self) -> bool:
@@ -117,6 +154,26 @@ class Problem:
     seed: int
     first_particle: int = 0
     """A multiple of `TILE`. A shard of a larger problem has the particles from this number on."""
+    substeps: np.ndarray | None = None
+    """(steps, 3): each step's number of substeps, the fraction of dt that each takes, and that of the last one.
+
+    The dispatcher sets it from U. None means that every step is taken whole.
+    """
+
+    @property
+    def moves(self) -> int:
+        """The number of times that each particle is placed or moved."""
+        if self.substeps is None:
+            return self.frames
+        return 1 + int(self.substeps[:, 0].sum())
+
+    @property
+    def starts_at_wall(self) -> bool:
+        """Whether m0 is far from zero on an absorbing wall. Then the first frame adds its mirror images."""
+        if self.grid.boundary != "absorbing":
+            return False
+        at_walls = max(self.m0.take([0, -1], axis).max() for axis in range(self.m0.ndim))
+        return bool(at_walls > _MIN_DENSITY_AT_WALL * self.m0.max())
 
     @property
     def frames(self) -> int:
@@ -137,8 +194,25 @@ class Problem:
 
     def differs_only_in_potential(self, other: "Problem") -> bool:
         """Return whether `other` is this problem with other values of U, as in a game's next iteration."""
-        shares_rest = all(value is getattr(other, name) for name, value in vars(self).items() if name != "U")
+        rest = vars(self).keys() - {"U", "substeps"}
+        shares_rest = all(getattr(self, name) is getattr(other, name) for name in rest)
         return shares_rest and self.U.shape == other.U.shape
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """One weight for each sample. Times `scale`, their mean is 1."""
+
+    values: np.ndarray | DeviceArray
+    """Contiguous: float64 on the host, or floats on the device that the samples are on."""
+    scale: float
+
+    def on_host(self) -> "Weights":
+        """Return these weights, downloaded as float64 if they are on a device."""
+        device = device_of(self.values)
+        if device is None:
+            return self
+        return Weights(device.download(self.values).astype(np.float64, copy=False), self.scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +221,10 @@ class Samples:
 
     grid: Grid
     points: np.ndarray | DeviceArray
+    weights: Weights | None = None
     frames = 1
+    moves = 1
+    starts_at_wall = False
 
     @property
     def count(self) -> int:
@@ -164,7 +241,25 @@ class Samples:
         device = self.device
         if device is None:
             return self
-        return Samples(self.grid, device.download(self.points).astype(np.float64, copy=False))
+        points = device.download(self.points).astype(np.float64, copy=False)
+        return Samples(self.grid, points, self.weights and self.weights.on_host())
+
+    def host_weights(self) -> np.ndarray:
+        """Return each sample's weight on the host, scaled to a mean of 1."""
+        if self.weights is None:
+            return np.ones(self.count)
+        return self.weights.on_host().values * self.weights.scale
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """What a rule needs to know of the samples that are not absorbed. On a periodic axis, they are unwrapped."""
+
+    means: np.ndarray
+    deviations: np.ndarray
+    """The standard deviation on each axis."""
+    effective_count: float
+    """The square of the weights' sum, over the sum of their squares."""
 
 
 Cloud = Problem | Samples

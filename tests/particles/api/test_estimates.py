@@ -24,7 +24,7 @@ def test_far_apart_samples_with_a_numeric_bandwidth(backend):
 
 
 @every_backend
-@pytest.mark.parametrize("boundary", ["reflecting", "periodic", "absorbing"])
+@pytest.mark.parametrize("boundary", ["reflecting", "periodic"])
 @pytest.mark.parametrize("bandwidth", ["scott", "adaptive", 0.05, 50])
 def test_samples_on_both_ends_keep_their_mass(backend, boundary, bandwidth):
     x = np.linspace(0, 1, 101)

@@ -78,7 +78,5 @@ def test_absorbed_mass_follows_the_heat_equation(tmp_path):
     arguments = {"m0": np.sin(np.pi * x), "U": 0 * x, "Nt": steps, "bounds": (0, 1), "T": 0.4, "sigma": sigma}
     arguments |= {"boundary": "absorbing", "num_particles": 50_000}
     mass = np.trapezoid(particles.solve_fp_system(**arguments), x)
-    # A wall that is checked only at each step acts as one further out (Broadie, Glasserman and Kou 1997).
-    length = 1 + 2 * 0.5826 * sigma * np.sqrt(0.4 / steps)
-    assert mass[-1] / mass[50] == pytest.approx(np.exp(-((np.pi * sigma / length) ** 2) / 2 * 0.3), rel=0.01)
+    assert mass[-1] / mass[50] == pytest.approx(np.exp(-((np.pi * sigma) ** 2) / 2 * 0.3), rel=0.01)
     np.testing.assert_allclose(np.isfinite(solve_paths(tmp_path, **arguments)).mean(axis=1), mass, atol=1e-4)

@@ -1,6 +1,7 @@
 """Densities and bandwidths of a caller's own samples."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -15,9 +16,12 @@ from speedproof.errors import InputError
 from speedproof.particles import checks
 from speedproof.particles.api.callers import as_kind_of
 from speedproof.particles.cuda import arrays
+from speedproof.particles.cuda.points import DevicePoints
 from speedproof.particles.dispatch import Dispatcher
+from speedproof.particles.numerics import circle
 from speedproof.particles.numerics.density import rule_factor
-from speedproof.particles.types import BadSampleError, Estimator, Grid, Samples
+from speedproof.particles.points import HostPoints
+from speedproof.particles.types import ROUNDING, BadSampleError, Estimator, Grid, Samples
 
 Nodes = ArrayLike | Sequence[ArrayLike]
 Result = TypeVar("Result")
@@ -34,6 +38,7 @@ def gaussian_kde(
     bandwidth: str | ArrayLike = "scott",
     boundary: str | None = None,
     *,
+    weights: ArrayLike | None = None,
     backend: str | Device = "auto",
 ) -> np.ndarray | DeviceArray:
     """Estimate the density of samples with a Gaussian kernel. Without a boundary, the result is SciPy's.
@@ -41,14 +46,17 @@ def gaussian_kde(
     Parameters
     ----------
     samples : array_like, shape (count,) or (count, 2)
-        The samples, which have no weights. They may be on a GPU.
+        The samples. They may be on a GPU.
     grid : array_like of shape (nx,), or a pair of them
         The nodes, or in 2-D the nodes `(x, y)` of each axis. They may be uneven or unordered.
-    bandwidth : {"scott", "silverman", "adaptive"}, float or array_like of shape (axes,)
+    bandwidth : {"scott", "silverman", "isj", "adaptive"}, float or array_like of shape (axes,)
         A rule, or the kernel's standard deviation in the units of the samples. SciPy's number is a factor instead.
     boundary : {"periodic", "reflecting", "absorbing"}, optional
         With a boundary, the grid's ends are the domain's, and wrapped or mirrored images keep the mass. With
-        "absorbing", a sample that is outside or NaN counts as lost mass.
+        "absorbing", the images are subtracted, so the density is 0 at the walls. A sample that is outside or NaN
+        counts as lost mass, and the density is scaled to the mass that is left.
+    weights : array_like, shape (count,), optional
+        How much each sample counts, as in SciPy. Only their ratios matter. They may be zero, but not negative.
     backend : {"auto", "reference", "cpu", "cuda", "emulated"} or Device
         Where to compute.
 
@@ -74,15 +82,26 @@ def gaussian_kde(
     [0.399, 0.242]
     """
     nodes, order = _require_nodes(grid, boundary, needs_cells=False)
-    bandwidth = checks.require_bandwidth(bandwidth, nodes)
     with on_stream_of(samples):
-        density = _estimate("gaussian_kde", samples, nodes, bandwidth, backend)
+        dispatcher = Dispatcher("gaussian_kde", backend)
+        if checks.is_isj(bandwidth):
+            cloud = _require_samples(samples, weights, nodes)
+            kernel = checks.require_bandwidth(_floored_isj_widths(cloud, dispatcher), nodes)
+        else:
+            kernel = checks.require_bandwidth(bandwidth, nodes)
+            cloud = _require_samples(samples, weights, nodes)
+        density = _estimate(cloud, kernel, dispatcher)
         checks.warn_of_wrong_mass(nodes, density)
         return as_kind_of(samples, _reorder(density, order))
 
 
 def histogram(
-    samples: ArrayLike, grid: Nodes, boundary: str | None = None, *, backend: str | Device = "auto"
+    samples: ArrayLike,
+    grid: Nodes,
+    boundary: str | None = None,
+    *,
+    weights: ArrayLike | None = None,
+    backend: str | Device = "auto",
 ) -> np.ndarray | DeviceArray:
     """Estimate the density of samples by counting them in the cell round each node.
 
@@ -95,6 +114,8 @@ def histogram(
     boundary : {"periodic", "reflecting", "absorbing"}, optional
         What becomes of samples beyond the ends. Without a boundary they are in no cell. The two ends of a periodic
         axis share one cell.
+    weights : array_like, shape (count,), optional
+        How much each sample counts, as in SciPy. Only their ratios matter. They may be zero, but not negative.
     backend : {"auto", "reference", "cpu", "cuda", "emulated"} or Device
         Where to compute.
 
@@ -116,20 +137,35 @@ def histogram(
     """
     nodes, order = _require_nodes(grid, boundary, needs_cells=True)
     with on_stream_of(samples):
-        density = _estimate("histogram", samples, nodes, "histogram", backend)
+        density = _estimate(_require_samples(samples, weights, nodes), "histogram", Dispatcher("histogram", backend))
         checks.warn_of_wrong_mass(nodes, density)
         return as_kind_of(samples, _reorder(density, order))
 
 
-def select_bandwidth(samples: ArrayLike, rule: str = "scott", *, backend: str | Device = "auto") -> float | np.ndarray:
-    """Return the kernel's standard deviation by Scott's or Silverman's rule, as in SciPy.
+def select_bandwidth(
+    samples: ArrayLike,
+    rule: str = "scott",
+    *,
+    weights: ArrayLike | None = None,
+    boundary: str | None = None,
+    bounds: ArrayLike | None = None,
+    backend: str | Device = "auto",
+) -> float | np.ndarray:
+    """Return the kernel's standard deviation by a rule.
 
     Parameters
     ----------
     samples : array_like, shape (count,) or (count, 2)
         The samples. They may be on a GPU.
-    rule : {"scott", "silverman"}
-        The rule.
+    rule : {"scott", "silverman", "isj"}
+        The first two are as in SciPy. "isj" is the Improved Sheather-Jones rule, which suits a density with several
+        peaks. It runs on the host.
+    weights : array_like, shape (count,), optional
+        How much each sample counts, as in SciPy. Only their ratios matter. They may be zero, but not negative.
+    boundary : {"periodic", "reflecting", "absorbing"}, optional
+        The samples are first brought into the domain. On a periodic axis they are measured from their circular mean.
+    bounds : array_like, shape (2,) or (axes, 2), optional
+        The domain's ends, or one pair for each axis. They are needed with a `boundary`, and only then.
     backend : {"auto", "reference", "cpu", "cuda", "emulated"} or Device
         Where to compute.
 
@@ -150,16 +186,27 @@ def select_bandwidth(samples: ArrayLike, rule: str = "scott", *, backend: str | 
     0.803
     """
     with on_stream_of(samples):
-        cloud = _unbounded_samples(samples)
-        rule = require_choice("rule", rule, checks.RULES)
-        widths = _rule_widths(cloud, rule, Dispatcher("bandwidth", backend))
+        cloud = _require_samples_without_nodes(samples, weights, boundary, bounds)
+        rule = require_choice("rule", rule, (*checks.RULES, "isj"))
+        dispatcher = Dispatcher("bandwidth", backend)
+        if rule == "isj":
+            _rule_widths(cloud, "scott", dispatcher)  # It refuses samples that are all equal.
+            widths = _isj_widths(*_living_on_host(cloud, dispatcher))
+        else:
+            widths = _rule_widths(cloud, rule, dispatcher)
     if len(widths) == 1:
         return float(widths[0])
     return widths
 
 
 def adaptive_bandwidth(
-    samples: ArrayLike, *, backend: str | Device = "auto", keep_on_gpu: bool = False
+    samples: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    boundary: str | None = None,
+    bounds: ArrayLike | None = None,
+    backend: str | Device = "auto",
+    keep_on_gpu: bool = False,
 ) -> np.ndarray | DeviceArray:
     """Return a bandwidth for each sample, by Abramson's square-root law.
 
@@ -170,6 +217,12 @@ def adaptive_bandwidth(
     ----------
     samples : array_like, shape (count,) or (count, 2)
         The samples. They may be on a GPU.
+    weights : array_like, shape (count,), optional
+        How much each sample counts, as in SciPy. Only their ratios matter. They may be zero, but not negative.
+    boundary : {"periodic", "reflecting", "absorbing"}, optional
+        The samples are first brought into the domain. On a periodic axis they are measured from their circular mean.
+    bounds : array_like, shape (2,) or (axes, 2), optional
+        The domain's ends, or one pair for each axis. They are needed with a `boundary`, and only then.
     backend : {"auto", "reference", "cpu", "cuda", "emulated"} or Device
         Where to compute.
     keep_on_gpu : bool
@@ -178,7 +231,7 @@ def adaptive_bandwidth(
     Returns
     -------
     ndarray, shape (count,) or (count, 2)
-        The standard deviation of each sample's kernel, in the units of the samples.
+        The standard deviation of each sample's kernel, in the units of the samples. An absorbed one gets NaN.
 
     Raises
     ------
@@ -193,7 +246,7 @@ def adaptive_bandwidth(
     3
     """
     with on_stream_of(samples):
-        cloud = _unbounded_samples(samples)
+        cloud = _require_samples_without_nodes(samples, weights, boundary, bounds)
         widths = _adaptive_widths(cloud, Dispatcher("bandwidth", backend))
         if cloud.grid.ndim == 1:
             widths = widths.reshape(-1)
@@ -202,12 +255,22 @@ def adaptive_bandwidth(
 
 def _adaptive_widths(samples: Samples, dispatcher: Dispatcher) -> np.ndarray | DeviceArray:
     widths = _rule_widths(samples, "scott", dispatcher)
+    device = samples.device
+    if samples.weights is not None or samples.grid.boundary == "absorbing":
+        device = None  # The device's kernels for the last stage take every sample to count once.
     pilot_grid = _pilot_grid(samples)
-    cloud = Samples(pilot_grid, samples.points)
-    pilot = dispatcher.estimate(cloud, Estimator(pilot_grid, "scott", _BINS_PER_WIDTH[pilot_grid.ndim]))[0]
+    cloud = replace(samples, grid=pilot_grid)
+    pilot = _estimate(cloud, "scott", dispatcher)
     # The pilot at a sample is at least the peak of that sample's kernel, even if the pilot's nodes miss it.
     peak = 1 / (cloud.count * np.prod(np.sqrt(2 * np.pi) * widths))
-    return dispatcher.on_points(cloud, lambda work: work.adaptive_widths(cloud, pilot, peak, widths), cloud.device)
+
+    def scale_widths(work: HostPoints | DevicePoints) -> np.ndarray | DeviceArray:
+        confined = cloud
+        if pilot_grid.boundary:
+            confined = replace(cloud, points=work.confine(cloud))
+        return work.adaptive_widths(confined, pilot, peak, widths)
+
+    return dispatcher.on_points(cloud, scale_widths, device)
 
 
 def _require_axes(grid: Nodes) -> list[np.ndarray]:
@@ -249,19 +312,22 @@ def _require_nodes(grid: Nodes, boundary: str | None, *, needs_cells: bool) -> t
     return Grid(tuple(axes), boundary), order
 
 
-def _estimate(
-    operation: str, samples: ArrayLike, grid: Grid, bandwidth: str | np.ndarray, backend: str | Device
-) -> np.ndarray | DeviceArray:
+def _require_samples(samples: ArrayLike, weights: ArrayLike | None, grid: Grid) -> Samples:
     points = checks.require_points("samples", samples, grid.ndim)
-    dispatcher = Dispatcher(operation, backend)
+    return Samples(grid, points, checks.require_weights(weights, points))
+
+
+def _estimate(samples: Samples, bandwidth: str | np.ndarray, dispatcher: Dispatcher) -> np.ndarray | DeviceArray:
+    grid = samples.grid
 
     def estimate(cloud: Samples) -> np.ndarray | DeviceArray:
         pilot = None
         if isinstance(bandwidth, str) and bandwidth == "adaptive":
             pilot = _pilot_grid(cloud)
-        return dispatcher.estimate(cloud, Estimator(grid, bandwidth, _BINS_PER_WIDTH[grid.ndim], pilot))[0]
+        estimator = Estimator(grid, bandwidth, _BINS_PER_WIDTH[grid.ndim], pilot, may_coarsen=True)
+        return dispatcher.estimate(cloud, estimator)[0]
 
-    return _naming_bad_samples(estimate, Samples(grid, points))
+    return _naming_bad_samples(estimate, samples)
 
 
 def _reorder(density: np.ndarray | DeviceArray, order: _Index | None) -> np.ndarray | DeviceArray:
@@ -282,9 +348,14 @@ def _naming_bad_samples(work: Callable[[Samples], Result], samples: Samples) -> 
     try:
         return work(samples)
     except BadSampleError:
-        points = samples.on_host().points
+        checked = _checked_on_host(samples)
+    return work(checked)
 
-    grid = samples.grid
+
+def _checked_on_host(samples: Samples) -> Samples:
+    """Return the samples on the host, as finite numbers, or raise an error that names the first bad one."""
+    samples = samples.on_host()
+    grid, points = samples.grid, samples.points
     if grid.boundary == "absorbing":
         # A NaN is a particle that was absorbed earlier. Just outside the wall, it is absorbed again.
         points = np.where(np.isnan(points), np.nextafter(grid.low, -np.inf), points)
@@ -292,7 +363,7 @@ def _naming_bad_samples(work: Callable[[Samples], Result], samples: Samples) -> 
         require_finite("samples", points[:, 0])
     else:
         require_finite("samples", points)
-    return work(Samples(grid, points))
+    return replace(samples, points=points)
 
 
 def _pilot_grid(samples: Samples) -> Grid:
@@ -300,7 +371,10 @@ def _pilot_grid(samples: Samples) -> Grid:
     grid = samples.grid
     low, high = grid.low, grid.high
     if grid.boundary is None:
-        if samples.device is None:
+        if samples.weights is not None:
+            points = samples.on_host().points[samples.host_weights() > 0]
+            low, high = points.min(axis=0), points.max(axis=0)
+        elif samples.device is None:
             low, high = samples.points.min(axis=0), samples.points.max(axis=0)
         else:
             low, high = arrays.extent(samples.device, samples.points, grid.ndim)
@@ -312,17 +386,67 @@ def _pilot_grid(samples: Samples) -> Grid:
     return Grid(tuple(axes), grid.boundary)
 
 
-def _unbounded_samples(samples: ArrayLike) -> Samples:
-    """Return samples that have no grid. A single node on each axis tells the back ends how many axes there are."""
+def _require_samples_without_nodes(
+    samples: ArrayLike, weights: ArrayLike | None, boundary: str | None, bounds: ArrayLike | None
+) -> Samples:
+    """Return samples whose grid is only the domain's ends. Without a domain, it is a single node on each axis."""
     points = checks.require_points("samples", samples, None)
-    return Samples(Grid((np.zeros(1),) * points.shape[1], None), points)
+    ndim = points.shape[1]
+    if (boundary is None) != (bounds is None):
+        raise InputError("give boundary and bounds together, or neither.", arguments=("boundary", "bounds"))
+    grid = Grid((np.zeros(1),) * ndim, None)
+    if boundary is not None:
+        grid = checks.require_grid(bounds, (2,) * ndim, checks.require_boundary(boundary), "samples")
+    return Samples(grid, points, checks.require_weights(weights, points))
 
 
 def _rule_widths(samples: Samples, rule: str, dispatcher: Dispatcher) -> np.ndarray:
-    deviations = _naming_bad_samples(dispatcher.standard_deviations, samples)
-    if not deviations.all():
+    spread = _naming_bad_samples(dispatcher.spread, samples)
+    # Wrapping or folding a sample rounds it to the domain's scale.
+    sizes = np.abs([spread.means, samples.grid.low, samples.grid.high]).max(axis=0)
+    if not (spread.deviations > ROUNDING * sizes).all():
         raise InputError(
-            "the samples are all equal on an axis, so no rule gives a bandwidth; gaussian_kde floors it.",
+            "the samples are all equal on an axis, or equal but for rounding, so no rule gives a bandwidth; "
+            "gaussian_kde floors it.",
             arguments=("samples",),
         )
-    return deviations * rule_factor(rule, np.array(samples.count), len(deviations))
+    return spread.deviations * rule_factor(rule, np.array(spread.effective_count), samples.grid.ndim)
+
+
+def _living_on_host(samples: Samples, dispatcher: Dispatcher) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the points that count, within the domain or unwrapped round their circular mean, and their weights."""
+    checked = _checked_on_host(samples)
+    grid, points = checked.grid, checked.points
+    weights = None
+    if checked.weights is not None:
+        weights = checked.host_weights()
+    if grid.boundary:
+        points = dispatcher.on_points(checked, lambda work: work.confine(checked), None)
+    if grid.boundary == "periodic":
+        points = circle.unwrap(points, grid, circle.circular_means(points, grid, weights))
+    counts = ~np.isnan(points[:, 0])
+    if weights is not None:
+        counts &= weights > 0
+        weights = weights[counts]
+    if counts.all():
+        return points, weights
+    return points[counts], weights
+
+
+def _isj_widths(points: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    from speedproof.particles.kde.sheather_jones import isj_bandwidth
+
+    return isj_bandwidth(points, weights)
+
+
+def _floored_isj_widths(samples: Samples, dispatcher: Dispatcher) -> np.ndarray:
+    """Return the Improved Sheather-Jones bandwidths, with the floor that the other rules have."""
+    grid = samples.grid
+    points, weights = _living_on_host(samples, dispatcher)
+    if len(points) == 0:  # All were absorbed, so any kernel gives zeros.
+        return grid.spacing
+    offsets = points - np.average(points, axis=0, weights=weights)
+    variances = np.average(offsets**2, axis=0, weights=weights) / grid.spacing**2
+    floors = np.where(variances < grid.narrow_variance, np.sqrt(np.maximum(1 - variances, 0)) * grid.spacing, 0)
+    widths = np.maximum(_isj_widths(points, weights), floors)
+    return np.where(widths > 0, widths, grid.spacing)

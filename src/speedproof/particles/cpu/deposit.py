@@ -9,26 +9,10 @@ import numpy as np
 
 from speedproof.cpu.jit import helper, reduction, subroutine
 from speedproof.cpu.pointers import Pointer, advance, scratch
-from speedproof.cpu.simd import (
-    LANES,
-    add_to_int64,
-    cast_like,
-    load_scaled_offsets,
-    maximum,
-    minimum,
-    multiply_add,
-    splat,
-)
-from speedproof.cpu.vector_maths import power_of_two
-from speedproof.particles.cpu.geometry import (
-    PADDING,
-    Axes,
-    Axis,
-    find_images,
-    first_node,
-    interpolate_at,
-    node_pointer,
-)
+from speedproof.cpu.simd import cast_like, maximum, minimum, multiply_add
+from speedproof.particles.cpu.circle import unwrap
+from speedproof.particles.cpu.direct import UNIT, add_kernel
+from speedproof.particles.cpu.geometry import PADDING, Axes, Axis, first_node, interpolate_at, node_pointer
 from speedproof.particles.cpu.moments import add_to_moments
 from speedproof.particles.numerics.constants import (
     ABSORBING,
@@ -36,29 +20,19 @@ from speedproof.particles.numerics.constants import (
     BIN,
     DIRECT,
     LOG_PILOT,
+    MIN_PILOT,
     NEAREST,
     PERIODIC,
-    REACH,
     TILE,
 )
-from speedproof.particles.numerics.kernel_types import Record, Vector
+from speedproof.particles.numerics.kernel_types import Record
 
-UNIT = 2.0**28
-"""What a kernel's peak, or a logarithm of 1, adds to a sum."""
 _FRACTION_BITS = 8
 SUBDIVISIONS = 1 << _FRACTION_BITS
 """A particle's place between two bins is rounded to one of this many steps."""
 COUNT_SHIFT = 36
 """In 1-D a bin is one word: its number of particles above this bit, and the sum of their fractions below."""
-STEEPNESS = math.sqrt(math.log2(math.e) / 2)
-"""exp(-z^2 / 2) is `bell(z * STEEPNESS)`."""
-
-
-@helper
-def bell(z: Vector) -> Vector:
-    """Return 2^-(z^2) in each lane, to a relative 2e-7 near the peak."""
-    power = maximum(splat(0.0, LANES) - z * z, splat(-100.0, LANES))  # float32's exponent must not underflow.
-    return power_of_two(power)
+_MIN_WEIGHT = 1e-200  # A lighter sample is dropped, since sums of such weights could not be divided by.
 
 
 @reduction
@@ -104,48 +78,70 @@ def _add_to_bins(w: Pointer, x: Pointer, count: int, plan: Record, sums: Pointer
 
 
 @helper
-def _add_kernel_to_row(axis: Axis, centre: float, mirror: int, width: float, height: float, row: Pointer) -> None:
-    """Add a Gaussian and its images to a row of nodes, a vector at a time. The last vector may spill into padding."""
-    reach = REACH * width
-    nodes = node_pointer(axis)
-    place, images = find_images(axis, centre, mirror, axis.low - reach, axis.high + reach)
-    for _ in range(images):
-        for node in range(first_node(axis, place - reach), axis.size, LANES):
-            values = bell(load_scaled_offsets(nodes, node, place, STEEPNESS / width))
-            add_to_int64(row, node, multiply_add(values, splat(height, LANES), splat(0.5, LANES)))  # 0.5 rounds.
-            if nodes[node + LANES] > place + reach:
-                break
-        place += axis.period
+def _add_weights_to_bins(w: Pointer, x: Pointer, weights: Pointer, count: int, plan: Record, sums: Pointer) -> None:
+    """Do as `_add_to_bins`, but with `plan.weight_unit` for each unit of weight, and without packed words."""
+    rows = scratch(TILE, np.uint32(0))
+    columns = scratch(TILE, np.uint32(0))
+    amounts = scratch(TILE, 0)  # For each subdivision of a bin.
+    width = plan.bins1
+    _to_fixed_point(x, count, plan.origin1, plan.scale1, width, columns)
+    unit = plan.weight_unit / SUBDIVISIONS
+    if plan.bins0 > 1:
+        unit /= SUBDIVISIONS
+    for i in range(count):
+        amounts[i] = np.int64(weights[i] * unit + 0.5)
+    if plan.bins0 == 1:
+        for i in range(count):
+            column = np.int64(columns[i])
+            moved = amounts[i] * (column & (SUBDIVISIONS - 1))
+            sums[column >> _FRACTION_BITS] += amounts[i] * SUBDIVISIONS - moved
+            sums[(column >> _FRACTION_BITS) + 1] += moved
+        return
+
+    _to_fixed_point(w, count, plan.origin0, plan.scale0, plan.bins0, rows)
+    for i in range(count):
+        row, column = np.int64(rows[i]), np.int64(columns[i])
+        corner = (row >> _FRACTION_BITS) * width + (column >> _FRACTION_BITS)
+        lower, right = amounts[i] * (row & (SUBDIVISIONS - 1)), column & (SUBDIVISIONS - 1)
+        upper = amounts[i] * SUBDIVISIONS - lower
+        sums[corner] += upper * (SUBDIVISIONS - right)
+        sums[corner + 1] += upper * right
+        sums[corner + width] += lower * (SUBDIVISIONS - right)
+        sums[corner + width + 1] += lower * right
+
+
+@helper
+def _is_in_bins(x: float, origin: float, scale: float, bins: int) -> bool:
+    return (x >= origin) & ((x - origin) * scale < bins - 1.5)
 
 
 @subroutine
-def _add_kernel(axes: Axes, w: float, x: float, plan: Record, scale: float, sums: Pointer) -> None:
-    """Add one particle's kernel, `scale` times as wide but of the same mass, and its images to the nodes."""
-    width0, width1 = plan.width0 * scale, plan.width1 * scale
-    row_axis = axes[0]
-    if row_axis.address == 0:
-        for mirror in range(axes[1].mirrors):
-            _add_kernel_to_row(axes[1], x, mirror, width1, UNIT / scale, sums)
-        return
+def _add_strays(
+    w: Pointer, x: Pointer, weights: Pointer | None, count: int, plan: Record, axes: Axes, sums: Pointer
+) -> int:
+    """Add the kernels of the particles outside the bins to the nodes. Pack the others together, and count them."""
+    origin0, scale0, bins0 = plan.origin0, plan.scale0, plan.bins0
+    origin1, scale1, bins1 = plan.origin1, plan.scale1, plan.bins1
+    all_inside = True
+    for i in range(count):
+        all_inside &= _is_in_bins(x[i], origin1, scale1, bins1)
+    if bins0 > 1:
+        for i in range(count):
+            all_inside &= _is_in_bins(w[i], origin0, scale0, bins0)
+    if all_inside:
+        return count
 
-    # Along each row of nodes, a correlated kernel is a 1-D Gaussian whose centre slides with the row.
-    reach = REACH * width0
-    nodes = node_pointer(row_axis)
-    for row_mirror in range(row_axis.mirrors):
-        place, images = find_images(row_axis, w, row_mirror, row_axis.low - reach, row_axis.high + reach)
-        for _ in range(images):
-            for row in range(first_node(row_axis, place - reach), row_axis.size):
-                offset = nodes[row] - place
-                if offset > reach:
-                    break
-                height = UNIT / scale**2 * math.exp(-0.5 * (offset / width0) ** 2)
-                if row_mirror:  # A mirror image tilts the other way.
-                    offset = -offset
-                centre = x + plan.slope * offset
-                row_sums = advance(sums, row * (axes[1].size + PADDING))
-                for mirror in range(axes[1].mirrors):
-                    _add_kernel_to_row(axes[1], centre, mirror, width1, height, row_sums)
-            place += row_axis.period
+    kept = 0
+    for i in range(count):
+        weight = 1.0
+        if weights is not None:
+            weight = weights[kept] = weights[i]
+        w[kept], x[kept] = w[i], x[i]
+        if _is_in_bins(x[i], origin1, scale1, bins1) and (bins0 == 1 or _is_in_bins(w[i], origin0, scale0, bins0)):
+            kept += 1
+        else:
+            add_kernel(axes, np.float64(w[i]), np.float64(x[i]), plan, 1.0, weight, sums)
+    return kept
 
 
 @helper
@@ -164,37 +160,64 @@ def _nearest_node(axis: Axis, x: float) -> int:
 
 @subroutine
 def _add_one_by_one(
-    w: Pointer, x: Pointer, count: int, plan: Record, axes: Axes, pilot_axes: Axes, pilot: Pointer, sums: Pointer
+    w: Pointer,
+    x: Pointer,
+    weights: Pointer | None,
+    count: int,
+    plan: Record,
+    axes: Axes,
+    pilot_axes: Axes,
+    pilot: Pointer,
+    sums: Pointer,
 ) -> None:
     """Carry out any action but `BIN`. These don't vectorise across particles."""
     for i in range(count):
         position0, position1 = np.float64(w[i]), np.float64(x[i])
+        weight, amount = 1.0, 1
+        if weights is not None:
+            weight, amount = weights[i], np.int64(weights[i] * plan.weight_unit + 0.5)
         if plan.action == NEAREST:
             row = 0
             if axes[0].address:
                 row = _nearest_node(axes[0], position0)
             column = _nearest_node(axes[1], position1)
             if row >= 0 and column >= 0:
-                sums[row * (axes[1].size + PADDING) + column] += 1
+                sums[row * (axes[1].size + PADDING) + column] += amount
             continue
 
-        # The pilot is a sum of kernels of height 1, the particle's own among them, so it is at least 1.
+        # The pilot is a sum of kernels of height 1, the particle's own among them, so it is at least its weight.
         pilot_height = 1.0
         if plan.action != DIRECT:
-            pilot_height = max(interpolate_at(pilot_axes, pilot, position0, position1), 1.0)
+            pilot_height = max(interpolate_at(pilot_axes, pilot, position0, position1), weight, MIN_PILOT)
         if plan.action == LOG_PILOT:
-            sums[0] += round(math.log(pilot_height) * UNIT)
+            sums[0] += round(weight * math.log(pilot_height) * UNIT)
             continue
         scale = 1.0
         if plan.action == ADAPTIVE:
             scale = math.sqrt(plan.typical_pilot / pilot_height)
-        _add_kernel(axes, position0, position1, plan, scale, sums)
+        add_kernel(axes, position0, position1, plan, scale, weight, sums)
+
+
+@subroutine
+def drop_weightless(w: Pointer, x: Pointer, weights: Pointer, count: int) -> int:
+    """Pack together the samples that are alive and have a weight, and return their number."""
+    all_count = True
+    for i in range(count):
+        all_count &= (weights[i] >= _MIN_WEIGHT) & (x[i] == x[i])
+    if all_count:
+        return count
+    kept = 0
+    for i in range(count):
+        w[kept], x[kept], weights[kept] = w[i], x[i], weights[i]
+        kept += (weights[i] >= _MIN_WEIGHT) & (x[i] == x[i])
+    return kept
 
 
 @subroutine
 def deposit_tile(
     w: Pointer,
     x: Pointer,
+    weights: Pointer | None,
     count: int,
     plan: Record,
     moments: Record,
@@ -203,21 +226,38 @@ def deposit_tile(
     pilot: Pointer,
     sums: Pointer,
 ) -> None:
-    """Add a tile of particles to one frame's moments, and to its sums as the plan says."""
+    """Add a tile of particles to one frame's moments, and to its sums as the plan says.
+
+    Samples with weights have been through `drop_weightless`. A plan that takes strays may overwrite the tile.
+    """
+    spare_w = scratch(TILE, x[0])
+    spare_x = scratch(TILE, x[0])
     if axes[1].boundary == ABSORBING:
         # Pack the living together, without a branch: an absorbed particle is overwritten by the next.
-        living_w = scratch(TILE, x[0])
-        living_x = scratch(TILE, x[0])
         living = 0
         for i in range(count):
-            living_w[living], living_x[living] = w[i], x[i]
+            spare_w[living], spare_x[living] = w[i], x[i]
             living += not np.isnan(x[i])
-        w, x = living_w, living_x
+        w, x = spare_w, spare_x
         count = living
     if count == 0:
         return
-    add_to_moments(w, x, count, axes, moments)
-    if plan.action == BIN:
-        _add_to_bins(w, x, count, plan, advance(sums, plan.offset))
-    elif BIN < plan.action <= ADAPTIVE:
-        _add_one_by_one(w, x, count, plan, axes, pilot_axes, pilot, advance(sums, plan.offset))
+    sums = advance(sums, plan.offset)
+    if BIN < plan.action <= ADAPTIVE:
+        _add_one_by_one(w, x, weights, count, plan, axes, pilot_axes, pilot, sums)
+
+    if plan.unwraps:
+        # The bins get the unwrapped particles too, so those of a bump on the seam lie together.
+        unwrap(axes[1], x, count, plan.centre1, spare_x)
+        if axes[0].address:
+            unwrap(axes[0], w, count, plan.centre0, spare_w)
+        w, x = spare_w, spare_x
+    add_to_moments(w, x, weights, count, axes, moments)
+    if plan.action != BIN:
+        return
+    if plan.takes_strays:
+        count = _add_strays(w, x, weights, count, plan, axes, advance(sums, plan.bins0 * plan.bins1))
+    if weights is None:
+        _add_to_bins(w, x, count, plan, sums)
+    else:
+        _add_weights_to_bins(w, x, weights, count, plan, sums)

@@ -11,10 +11,10 @@ from speedproof.core.progress import progress
 from speedproof.cpu.memory import aligned_empty
 from speedproof.cpu.threads import run_ranges, thread_count
 from speedproof.device import stage
-from speedproof.particles.cpu.deposit import UNIT
+from speedproof.particles.cpu.direct import UNIT
 from speedproof.particles.cpu.geometry import PADDING, Geometry
 from speedproof.particles.cpu.moments import merge_moments
-from speedproof.particles.cpu.plans import PLAN, plans_suit, set_kernels
+from speedproof.particles.cpu.plans import bins_cover, plans_suit, set_kernels
 from speedproof.particles.cpu.smooth import smooth
 from speedproof.particles.cpu.walk import BLOCK, Shares, Targets, Walkers, visit, walk
 from speedproof.particles.numerics.cells import Walk
@@ -23,7 +23,10 @@ from speedproof.particles.numerics.density import MOMENTS, kernel_covariances
 from speedproof.particles.types import BadSampleError, Estimator, Samples
 
 MAX_WINDOW_FRAMES = 256
-"""A window is the frames that a block of particles goes through before the next block begins."""
+"""A window is the frames that a block of particles goes through before the next block begins.
+
+A substep counts as a frame, so that a stiff problem returns to Python as often as any other.
+"""
 _MAX_WINDOW_SUMS = 2**21
 _MAX_SHARES = 256
 _SPARE_SUMS = 8  # A cache line, so that two threads' rows of sums never share one.
@@ -50,14 +53,17 @@ class Particles:
         """Take the cloud's first `count` particles. A walk may leave out `skipped`, a multiple of `TILE`."""
         self.cloud = cloud
         self.count = count
+        self.moves_per_frame = np.ones(1, np.int64)
         if isinstance(cloud, Walk):
             ndim = cloud.grid.ndim
+            self.moves_per_frame = cloud.moves_per_frame
             self._walkers = Walkers(
                 seed=np.uint64(cloud.seed),
                 cumulative=cloud.cumulative,
                 guide=cloud.guide,
                 drift=cloud.drift.reshape(len(cloud.drift), cloud.cumulative.size * ndim),
                 noise=(float(cloud.noise[0]), float(cloud.noise[-1])),
+                substeps=cloud.substeps,
                 positions=aligned_empty((ndim, math.ceil(count / TILE) * TILE), cloud.drift.dtype),
                 first_particle=cloud.first_particle + skipped,
             )
@@ -88,7 +94,8 @@ class Particles:
         # The shares don't depend on the number of threads, so neither does the rounding of the moments.
         per_share = BLOCK * math.ceil(self.count / (BLOCK * _MAX_SHARES))
         share_moments = np.zeros((math.ceil(self.count / per_share), len(plans)), MOMENTS)
-        seconds = self._estimate_seconds(plans)
+        moves = int(self.moves_per_frame[first_frame:][: len(plans)].sum())
+        seconds = self._estimate_seconds(plans, moves)
         shares_per_call = math.ceil(len(share_moments) * _SECONDS_PER_CALL / seconds)
 
         def run_shares(start: int, stop: int) -> None:
@@ -98,9 +105,9 @@ class Particles:
                     shares = Shares(share, min(share + shares_per_call, stop), per_share, self.count)
                     if isinstance(self.cloud, Walk):
                         walk(self._walkers, shares, first_frame, plans, share_moments, targets)
-                    elif not visit(self.cloud.points, shares, plans, share_moments, targets):
+                    elif not visit(self.cloud.points, *weights_of(self.cloud), shares, plans, share_moments, targets):
                         raise BadSampleError
-                    advance((min(shares.stop * per_share, self.count) - share * per_share) * len(plans))
+                    advance((min(shares.stop * per_share, self.count) - share * per_share) * moves)
             finally:
                 idle_targets.put(targets)
 
@@ -109,20 +116,38 @@ class Particles:
         merge_moments(share_moments, moments)
         return moments
 
-    def _estimate_seconds(self, plans: np.ndarray) -> float:
-        seconds = self.count * len(plans) * _SECONDS_PER_MOVE
+    def windows(self, sizes: np.ndarray, max_size: int) -> Iterator[slice]:
+        """Yield runs of frames whose `sizes` add up to at most `max_size`. A larger frame gets one to itself."""
+        size_ends, move_ends = np.cumsum(sizes), np.cumsum(self.moves_per_frame[: len(sizes)])
+        start = 0
+        while start < len(sizes):
+            by_size = size_ends.searchsorted(size_ends[start] - sizes[start] + max_size, "right")
+            by_moves = move_ends.searchsorted(
+                move_ends[start] - self.moves_per_frame[start] + MAX_WINDOW_FRAMES, "right"
+            )
+            stop = max(int(min(by_size, by_moves)), start + 1)
+            yield slice(start, stop)
+            start = stop
+
+    def _estimate_seconds(self, plans: np.ndarray, moves: int) -> float:
         if plans["action"].max() > BIN:
-            return seconds * _ONE_BY_ONE_SLOWDOWN
-        return seconds
+            moves += len(plans) * _ONE_BY_ONE_SLOWDOWN
+        return self.count * moves * _SECONDS_PER_MOVE
 
 
-def survey(cloud: Walk | Samples, count: int) -> np.ndarray:
-    """Return the moments of the cloud's first `count` particles at each frame."""
+def weights_of(samples: Samples) -> tuple[np.ndarray | None, float]:
+    """Return the samples' weights and their scale, as the kernels take them."""
+    if samples.weights is None:
+        return None, 1.0
+    return samples.weights.values, samples.weights.scale
+
+
+def survey(cloud: Walk | Samples, count: int, blanks: np.ndarray) -> np.ndarray:
+    """Return the moments of the cloud's first `count` particles at each frame. The plans are those of `blank_plans`."""
     particles = Particles(cloud, count)
     geometry = Geometry(cloud.grid.axes, cloud.grid.boundary)
-    plans = np.zeros(cloud.frames, PLAN)  # The action is `NOTHING`.
-    starts = range(0, cloud.frames, MAX_WINDOW_FRAMES)
-    return np.concatenate([particles.run(start, plans[start:][:MAX_WINDOW_FRAMES], geometry) for start in starts])
+    windows = particles.windows(np.zeros(cloud.frames), 0)
+    return np.concatenate([particles.run(window.start, blanks[window], geometry) for window in windows])
 
 
 def sweep(
@@ -135,20 +160,20 @@ def sweep(
     """
     geometry = Geometry(estimator.grid.axes, estimator.grid.boundary)
     sizes = _sums_per_frame(plans, *estimator.grid.plane_shape)
-    windows = list(_windows(sizes))
+    windows = list(particles.windows(sizes, _MAX_WINDOW_SUMS))
     threads = min(thread_count(), math.ceil(particles.count / BLOCK))
     sums = np.zeros((threads, max(sizes[window].sum() for window in windows) + _SPARE_SUMS), np.int64)
     moments = np.empty(len(plans), MOMENTS)
     suited = np.empty(len(plans), bool)
 
-    with progress("Moving particles", particles.count * len(plans)) as advance:
+    with progress("Moving particles", particles.count * int(particles.moves_per_frame[: len(plans)].sum())) as advance:
         for window in windows:
             window_plans = plans[window]
             window_plans["offset"] = np.cumsum(sizes[window]) - sizes[window]
             with stage("Move and bin"):
                 seen = particles.run(window.start, window_plans, geometry, sums=sums, pilot=pilot, advance=advance)
             moments[window] = seen
-            if estimator.rule not in (None, "histogram"):
+            if estimator.uses_spread:
                 set_kernels(window_plans, kernel_covariances(seen, estimator))
             suited[window] = plans_suit(window_plans, seen, estimator)
 
@@ -157,6 +182,8 @@ def sweep(
                 frame_sums = sums[:, plans["offset"][frame] :][:, : sizes[frame]]
                 _read_unbinned_sums(frame_sums, plans[frame], moments["count"][frame], out[frame])
                 frame_sums[:] = 0
+            if window_plans["takes_strays"].any():
+                _read_strays(sums, window_plans, seen, estimator, out[window])
             with stage("Smooth"):
                 _smooth_frames(window_plans, seen, sums, geometry, out[window])
     return moments, suited
@@ -164,21 +191,23 @@ def sweep(
 
 def _sums_per_frame(plans: np.ndarray, rows: int, columns: int) -> np.ndarray:
     actions = plans["action"]
-    sizes = np.where(actions == BIN, plans["bins0"] * plans["bins1"], rows * (columns + PADDING))
+    nodes = rows * (columns + PADDING)
+    sizes = np.where(actions == BIN, plans["bins0"] * plans["bins1"] + plans["takes_strays"] * nodes, nodes)
     sizes[actions == LOG_PILOT] = 1
     sizes[actions == NOTHING] = 0
     return sizes
 
 
-def _windows(sizes: np.ndarray) -> Iterator[slice]:
-    """Yield runs of frames whose sums fit into a window together. A larger frame gets one to itself."""
-    ends = np.cumsum(sizes)
-    start = 0
-    while start < len(sizes):
-        fitting = int(np.searchsorted(ends, ends[start] - sizes[start] + _MAX_WINDOW_SUMS, side="right"))
-        stop = min(max(fitting, start + 1), start + MAX_WINDOW_FRAMES)
-        yield slice(start, stop)
-        start = stop
+def _read_strays(
+    sums: np.ndarray, plans: np.ndarray, moments: np.ndarray, estimator: Estimator, out: np.ndarray
+) -> None:
+    """Put the kernels of the particles that were outside the bins into `out`, and clear their sums."""
+    _, rows, columns = out.shape
+    for frame in np.flatnonzero((plans["action"] == BIN) & ~bins_cover(plans, moments, estimator)):
+        plan = plans[frame]
+        at_nodes = sums[:, plan["offset"] + plan["bins0"] * plan["bins1"] :][:, : rows * (columns + PADDING)]
+        out[frame] = at_nodes.sum(axis=0).reshape(rows, -1)[:, :columns] / UNIT
+        at_nodes[:] = 0
 
 
 def _read_unbinned_sums(sums: np.ndarray, plan: np.void, count: float, out: np.ndarray) -> None:
@@ -191,6 +220,8 @@ def _read_unbinned_sums(sums: np.ndarray, plan: np.void, count: float, out: np.n
         out[:] = sums.sum(axis=0).reshape(rows, -1)[:, :columns]
         if action != NEAREST:
             out /= UNIT
+        elif plan["weight_unit"]:
+            out /= plan["weight_unit"]
     else:
         plan["action"] = NOTHING  # The bins didn't suit, so smoothing must skip them.
 

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from speedproof.particles.numerics.constants import BIN, DIRECT, NEAREST, NOTHING
-from speedproof.particles.numerics.density import kernel_covariances, max_bins
-from speedproof.particles.types import Estimator
+from speedproof.particles.numerics.cells import Walk
+from speedproof.particles.numerics.constants import BIN, DIRECT, NEAREST, NOTHING, REACH
+from speedproof.particles.numerics.density import choose_fineness, effective_counts, kernel_covariances, max_bins
+from speedproof.particles.types import Estimator, Samples
 
 PLAN = np.dtype(
     [
@@ -24,11 +25,35 @@ PLAN = np.dtype(
         ("slope", float),
         ("width1", float),
         ("typical_pilot", float),  # The geometric mean of the pilot estimate at the particles.
+        ("fineness", float),  # The bins that one width of the kernel must span.
+        ("takes_strays", np.int64),  # Whether particles outside the bins add their kernels to sums after the bins.
+        ("mirror_sign", float),  # -1 where mirror images are subtracted, else 1.
+        ("weight_unit", float),  # What a weight of 1 adds to the bins or to a histogram; 0 without weights.
+        # On a periodic axis, the moments and the bins may take each particle's image nearest to a centre.
+        ("unwraps", np.int64),
+        ("finds_centre", np.int64),  # Whether the pass sets the centre, from a walk's first tile.
+        ("centre0", float),
+        ("centre1", float),
     ]
 )
 """What a pass does at one frame. A 1-D grid uses axis 1 alone."""
 
 _SPARE_FINENESS = 1.15  # Bins that are guessed from scouts still suit a kernel that turns out this much narrower.
+_TOTAL_WEIGHT = 2.0**62  # The sum of all the samples' weights, as an integer.
+
+Ranges = np.ndarray
+"""(2, 2, frames): on each axis, the low end and the high end of what each frame's bins must cover."""
+
+
+def blank_plans(cloud: Walk | Samples) -> np.ndarray:
+    """Return a plan for each frame that only takes the moments."""
+    plans = np.zeros(cloud.frames, PLAN)
+    plans["mirror_sign"] = 1
+    if cloud.grid.boundary == "absorbing":
+        plans["mirror_sign"][int(cloud.starts_at_wall) :] = -1
+    if isinstance(cloud, Samples) and cloud.weights is not None:
+        plans["weight_unit"] = _TOTAL_WEIGHT / cloud.count
+    return plans
 
 
 def set_kernels(plans: np.ndarray, covariances: np.ndarray) -> None:
@@ -49,28 +74,58 @@ def kernel_peaks(plans: np.ndarray, ndim: int) -> np.ndarray:
     return 1 / ((2 * math.pi) ** (ndim / 2) * plans["width0"] * plans["width1"])
 
 
-def make_plans(moments: np.ndarray, estimator: Estimator, count: int, surveyed: int) -> np.ndarray:
-    """Return the plan for each frame of `count` particles, from the moments of `surveyed` of them."""
-    plans = np.zeros(len(moments), PLAN)
+def kernel_deviations(plans: np.ndarray) -> np.ndarray:
+    """Return the standard deviation of each frame's kernel on both axes, (frames, 2)."""
+    return np.column_stack([plans["width0"], np.hypot(plans["width1"], plans["slope"] * plans["width0"])])
+
+
+def ranges_of(moments: np.ndarray) -> Ranges:
+    """Return the ranges that the particles of each frame take up."""
+    return np.array([[moments["low0"], moments["high0"]], [moments["low1"], moments["high1"]]])
+
+
+def make_plans(
+    blanks: np.ndarray,
+    moments: np.ndarray,
+    estimator: Estimator,
+    count: int,
+    surveyed: int,
+    *,
+    allows_strays: bool = False,
+    bulk: Ranges | None = None,
+) -> np.ndarray:
+    """Return the plan for each frame of `count` particles, from the moments of `surveyed` of them.
+
+    If strays are allowed, the bins need not cover all particles. They then cover no more than `bulk`, if it is given.
+    """
+    plans = blanks.copy()
     if estimator.rule == "histogram":
         plans["action"] = NEAREST
         return plans
     set_kernels(plans, kernel_covariances(moments, estimator, count / surveyed))
 
+    # A direct sum, also that of a stray, needs the true kernel. A rule's kernel for the scouts is only a guess.
     is_guess = surveyed < count
-    bins = np.ones((2, len(plans)))
+    knows_kernel = not (is_guess and estimator.uses_spread)
     fits = np.zeros(len(plans), bool)
+    plans["bins0"] = plans["bins1"] = 1
     if estimator.uses_bins:
-        for axis in _axes_in_use(estimator):
-            bins[axis] = _place_bins(plans, moments, estimator, axis, is_guess)
-        limit = max_bins(estimator.grid.ndim, count)
-        fits = np.minimum(bins, limit + 1).prod(axis=0) <= limit  # The minimum keeps the product finite.
-    plans["bins0"], plans["bins1"] = np.where(fits, bins, 1)
+        ranges = ranges_of(moments)
+        spare_fineness = 1.0
+        if is_guess:
+            _add_room(ranges, plans, estimator)
+        if not knows_kernel:
+            spare_fineness = _SPARE_FINENESS
+        if allows_strays and knows_kernel:
+            trimmed = _trim(ranges, plans, estimator, bulk)
+            plans["takes_strays"] = is_guess or (trimmed != ranges).any()
+            ranges = trimmed
+        counts = effective_counts(moments) * (count / surveyed)
+        fits = _place_bins(plans, ranges, estimator, counts, spare_fineness, max_bins(estimator.grid.ndim, count))
 
-    action_without_bins = DIRECT
-    if is_guess and estimator.rule:
-        # A direct sum needs the true kernel, which a guess doesn't give. The frame waits for a second pass.
-        action_without_bins = NOTHING
+    action_without_bins = NOTHING  # The frame waits for a second pass.
+    if knows_kernel:
+        action_without_bins = DIRECT
     plans["action"] = np.where(moments["count"] > 0, np.where(fits, BIN, action_without_bins), NOTHING)
     return plans
 
@@ -82,12 +137,19 @@ def plans_suit(plans: np.ndarray, moments: np.ndarray, estimator: Estimator) -> 
     if not bins_suit.any():
         return needs_no_bins
     for axis in _axes_in_use(estimator):
-        origin, scale = plans[f"origin{axis}"], plans[f"scale{axis}"]
-        # The bins are fine enough, but for rounding, and they cover the particles at both ends.
-        bins_suit &= scale * _width_along(plans, axis) >= 0.999 * estimator.bins_per_width
-        bins_suit &= origin <= moments[f"low{axis}"]
-        bins_suit &= (moments[f"high{axis}"] - origin) * scale < plans[f"bins{axis}"] - 1.5
-    return bins_suit | needs_no_bins
+        # The bins are fine enough, but for rounding.
+        bins_suit &= plans[f"scale{axis}"] * _width_along(plans, axis) >= 0.999 * plans["fineness"]
+    return bins_suit & (bins_cover(plans, moments, estimator) | (plans["takes_strays"] != 0)) | needs_no_bins
+
+
+def bins_cover(plans: np.ndarray, moments: np.ndarray, estimator: Estimator) -> np.ndarray:
+    """Return whether each frame's bins cover its particles at both ends."""
+    covers = np.ones(len(plans), bool)
+    for axis in _axes_in_use(estimator):
+        origin = plans[f"origin{axis}"]
+        covers &= origin <= moments[f"low{axis}"]
+        covers &= (moments[f"high{axis}"] - origin) * plans[f"scale{axis}"] < plans[f"bins{axis}"] - 1.5
+    return covers
 
 
 def _axes_in_use(estimator: Estimator) -> range:
@@ -101,20 +163,47 @@ def _width_along(plans: np.ndarray, axis: int) -> np.ndarray:
     return 1 / np.hypot(1 / plans["width0"], plans["slope"] / plans["width1"])
 
 
-def _place_bins(plans: np.ndarray, moments: np.ndarray, estimator: Estimator, axis: int, is_guess: bool) -> np.ndarray:
-    """Set the origin and the scale of each frame's bins on one axis, and return how many bins each needs."""
-    low, high = moments[f"low{axis}"], moments[f"high{axis}"]
-    width = _width_along(plans, axis)
-    bins_per_width = estimator.bins_per_width
-    if is_guess:
-        # The other particles will spread further than the scouts, though not past a boundary.
-        room = (high - low) / 2 + width
-        low, high = low - room, high + room
+def _add_room(ranges: Ranges, plans: np.ndarray, estimator: Estimator) -> None:
+    """Widen the scouts' ranges, since the other particles will spread further, though not past a boundary."""
+    for axis in _axes_in_use(estimator):
+        low, high = ranges[axis]
+        room = (high - low) / 2 + _width_along(plans, axis)
+        ranges[axis] = low - room, high + room
+        first, last = estimator.grid.axes[axis - 2][[0, -1]]
+        if estimator.unwraps:
+            half_turn = 0.500001 * (last - first)  # A little more, for positions that are rounded to float32.
+            first, last = plans[f"centre{axis}"] - half_turn, plans[f"centre{axis}"] + half_turn
         if estimator.grid.boundary:
+            ranges[axis] = np.clip(ranges[axis], first, last)
+
+
+def _trim(ranges: Ranges, plans: np.ndarray, estimator: Estimator, bulk: Ranges | None) -> Ranges:
+    """Return the part of the ranges that is within the bulk, and from which a kernel reaches a node."""
+    trimmed = ranges.copy()
+    for axis in _axes_in_use(estimator):
+        if bulk is not None:
+            trimmed[axis] = np.clip(trimmed[axis], *bulk[axis])
+        if estimator.grid.boundary is None:
             nodes = estimator.grid.axes[axis - 2]
-            low, high = np.clip((low, high), nodes[0], nodes[-1])
-        bins_per_width = bins_per_width * _SPARE_FINENESS
-    scale = bins_per_width / width
-    plans[f"origin{axis}"] = low
-    plans[f"scale{axis}"] = scale
-    return np.floor((high - low) * scale) + 3
+            reach = REACH * kernel_deviations(plans)[:, axis]
+            trimmed[axis] = np.clip(trimmed[axis], nodes[0] - reach, nodes[-1] + reach)
+    return trimmed
+
+
+def _place_bins(
+    plans: np.ndarray, ranges: Ranges, estimator: Estimator, counts: np.ndarray, spare_fineness: float, limit: int
+) -> np.ndarray:
+    """Lay each frame's bins over its ranges, and return whether they are at most `limit`."""
+    axes = _axes_in_use(estimator)
+    widths = {axis: _width_along(plans, axis) for axis in axes}
+    spans = {axis: np.minimum((ranges[axis, 1] - ranges[axis, 0]) / widths[axis], limit) for axis in axes}
+    plans["fineness"] = choose_fineness(estimator, math.prod(spans[axis] + 1 for axis in axes), counts)
+    fineness = plans["fineness"] * spare_fineness
+    bins = np.ones((2, len(plans)))
+    for axis in axes:
+        plans[f"origin{axis}"] = ranges[axis, 0]
+        plans[f"scale{axis}"] = fineness / widths[axis]
+        bins[axis] = np.floor(spans[axis] * fineness) + 3
+    fits = bins.prod(axis=0) <= limit
+    plans["bins0"], plans["bins1"] = np.where(fits, bins, 1)
+    return fits

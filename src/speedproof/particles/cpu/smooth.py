@@ -11,9 +11,10 @@ import numpy as np
 from speedproof.cpu.jit import helper, kernel, subroutine
 from speedproof.cpu.pointers import Pointer, advance, data_pointer
 from speedproof.cpu.simd import LANES, load, multiply_add, splat, store, sum_lanes
-from speedproof.particles.cpu.deposit import COUNT_SHIFT, STEEPNESS, SUBDIVISIONS, bell
+from speedproof.particles.cpu.deposit import COUNT_SHIFT, SUBDIVISIONS
+from speedproof.particles.cpu.direct import STEEPNESS, bell
 from speedproof.particles.cpu.geometry import Axes, Axis, find_images, node_pointer
-from speedproof.particles.numerics.constants import BIN, REACH
+from speedproof.particles.numerics.constants import BIN, OPEN, REACH
 from speedproof.particles.numerics.kernel_types import Record
 
 _LANE_INDICES = np.arange(LANES, dtype=np.float32)
@@ -35,25 +36,29 @@ def smooth(plans: np.ndarray, moments: np.ndarray, sums: np.ndarray, axes: Axes,
         origin1 = plan.origin1 + left / plan.scale1
         if plan.bins0 == 1:
             width = math.sqrt(plan.width1**2 - 1 / (6 * plan.scale1**2))
-            gain = plan.width1 / width / SUBDIVISIONS  # The narrower kernel is taller, to keep its mass.
-            _gather_line(
-                data_pointer(weights),
-                right - left,
-                origin1,
-                plan.scale1,
-                width,
-                axes[1],
-                gain,
-                data_pointer(out[frame]),
-            )
+            gain = plan.width1 / width / _bin_unit(plan)  # The narrower kernel is taller, to keep its mass.
+            line = data_pointer(weights)
+            _gather_line(line, right - left, origin1, plan, width, axes[1], gain, data_pointer(out[frame]))
         else:
             _smooth_plane(weights, plan.origin0 + top / plan.scale0, origin1, plan, axes, out[frame])
 
 
 @helper
+def _bin_unit(plan: Record) -> float:
+    """Return what a particle of weight 1 has added to the bins."""
+    if plan.weight_unit:
+        return plan.weight_unit
+    if plan.bins0 == 1:
+        return SUBDIVISIONS
+    return SUBDIVISIONS**2
+
+
+@helper
 def _occupied_bins(low: float, high: float, origin: float, scale: float, bins: int) -> tuple[int, int]:
     """Return the range of bins that particles from `low` to `high` may have touched, with a margin for rounding."""
-    return max(int((low - origin) * scale) - 1, 0), min(int((high - origin) * scale) + 3, bins)
+    # Strays may be any distance away, so the ends are clipped before they become integers.
+    first = min(max((low - origin) * scale - 1, 0.0), bins - 1.0)
+    return int(first), int(min(max((high - origin) * scale + 3, first + 1), float(bins)))
 
 
 @helper
@@ -69,7 +74,7 @@ def _collect_bins(sums: np.ndarray, plan: Record, top: int, bottom: int, left: i
             for i in range(size):
                 row_totals[i] += bins[i]
                 bins[i] = 0
-        if plan.bins0 == 1:
+        if plan.bins0 == 1 and not plan.weight_unit:
             _unpack_words(row_totals, size)
         for i in range(size):
             row_weights[i] = row_totals[i]
@@ -90,9 +95,11 @@ def _unpack_words(words: Pointer, size: int) -> None:
 
 @helper
 def _gather_line(
-    line: Pointer, size: int, origin: float, scale: float, width: float, axis: Axis, gain: float, out: Pointer
+    line: Pointer, size: int, origin: float, plan: Record, width: float, axis: Axis, gain: float, out: Pointer
 ) -> None:
-    """Add the kernels of a line of weights, which stand at origin + i / scale, to each node of `axis`."""
+    """Add the kernels of a line of weights, which stand at origin + i / plan.scale1, to each node of `axis`."""
+    scale = plan.scale1
+    gains = (gain, gain * plan.mirror_sign)
     reach = REACH * width
     nodes = node_pointer(axis)
     # Distances are in the argument of `bell`: from one bin to the next, across the lanes, and between vectors.
@@ -110,7 +117,7 @@ def _gather_line(
                 for i in range(start, min(int(centre + reach * scale) + 1, size), LANES):
                     sums = multiply_add(bell(lane_offsets + splat(offset, LANES)), load(line, i, LANES), sums)
                     offset += vector_step
-                out[node] += sum_lanes(sums) * gain
+                out[node] += sum_lanes(sums) * gains[mirror]
                 place += axis.period
 
 
@@ -130,11 +137,14 @@ def _smooth_plane(
     reach = REACH * math.sqrt(variance0)
 
     rows, padded_size = weights.shape
+    row_axis = axes[0]
+    if row_axis.boundary == OPEN:
+        # An outlier can make the kernel far longer than any distance from a bin to a node.
+        reach = min(reach, max(row_axis.high - origin0, origin0 + rows / plan.scale0 - row_axis.low))
     margin = int(abs(slope) * reach * plan.scale1) + 2  # The furthest that a row slides, in bins.
     line = np.zeros(padded_size + 2 * margin + LANES, np.float32)
     line_size = len(line) - LANES
     line_origin = origin1 - margin / plan.scale1
-    row_axis = axes[0]
     reached_high = origin0 + rows / plan.scale0 + reach
     for node in range(row_axis.size):
         for mirror in range(row_axis.mirrors):
@@ -143,17 +153,11 @@ def _smooth_plane(
                 centre = (place - origin0) * plan.scale0
                 blur = _shear_rows(weights, centre, reach, variance0, slope, margin, plan, line)
                 width = math.sqrt(variance1 - (1 / 6 + blur) / plan.scale1**2)
-                gain = plan.width0 * plan.width1 / (math.sqrt(variance0) * width * SUBDIVISIONS**2)
-                _gather_line(
-                    data_pointer(line),
-                    line_size,
-                    line_origin,
-                    plan.scale1,
-                    width,
-                    axes[1],
-                    gain,
-                    data_pointer(out[node]),
-                )
+                gain = plan.width0 * plan.width1 / (math.sqrt(variance0) * width * _bin_unit(plan))
+                if mirror:
+                    gain *= plan.mirror_sign
+                row = data_pointer(out[node])
+                _gather_line(data_pointer(line), line_size, line_origin, plan, width, axes[1], gain, row)
                 place += row_axis.period
 
 

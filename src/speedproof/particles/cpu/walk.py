@@ -3,6 +3,7 @@
 Positions are in cells. In 1-D, `w` and `x` are the same pointer.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,11 @@ from speedproof.core.arguments import MAX_VALUE
 from speedproof.cpu.jit import helper, kernel, subroutine
 from speedproof.cpu.pointers import Pointer, advance, data_pointer, prefetch, scratch
 from speedproof.cpu.simd import GATHER_LANES, cast_like, gather_columns, maximum, minimum, multiply_add
-from speedproof.particles.cpu.deposit import deposit_tile
+from speedproof.particles.cpu.bridge import absorb_touching
+from speedproof.particles.cpu.circle import tile_mean
+from speedproof.particles.cpu.deposit import deposit_tile, drop_weightless
 from speedproof.particles.cpu.geometry import Axes, confine
-from speedproof.particles.numerics.constants import RECORD, TILE
+from speedproof.particles.numerics.constants import ABSORBING, RECORD, TILE
 from speedproof.particles.numerics.kernel_types import Real
 from speedproof.particles.numerics.noise import draw_normals, draw_uniforms
 
@@ -36,6 +39,7 @@ class Walkers(NamedTuple):
     guide: np.ndarray
     drift: np.ndarray  # One flat table for each step.
     noise: tuple[float, float]
+    substeps: np.ndarray
     positions: np.ndarray  # (axes, particles rounded up to tiles). They wait here between calls.
     first_particle: int
 
@@ -109,8 +113,8 @@ def _lerp(left: Real, right: Real, fraction: Real) -> Real:
 
 
 @helper
-def _step_strip_1d(drift: Pointer, noise: Real, normals: Pointer, high: Real, x: Pointer) -> bool:
-    """Move a strip of particles, and return whether any has left the domain."""
+def _step_strip_1d(drift: Pointer, fraction: Real, noise: Real, normals: Pointer, high: Real, x: Pointer) -> bool:
+    """Move a strip of particles by a `fraction` of the drift, and return whether any has left the domain."""
     cells = scratch(_STRIP, np.uint32(0))
     ends = scratch(_TWO_STRIPS, high)  # The drift at each cell's left end, then at each right end.
     last = high - cast_like(high, 1)
@@ -121,8 +125,8 @@ def _step_strip_1d(drift: Pointer, noise: Real, normals: Pointer, high: Real, x:
         gather_columns(drift, advance(cells, i), 2, advance(ends, i), _STRIP)
     any_outside = False
     for i in range(_STRIP):
-        carried = x[i] + _lerp(ends[i], ends[_STRIP + i], x[i] - cast_like(high, np.int32(cells[i])))
-        x[i] = moved = multiply_add(noise, normals[i], carried)
+        pull = _lerp(ends[i], ends[_STRIP + i], x[i] - cast_like(high, np.int32(cells[i])))
+        x[i] = moved = multiply_add(noise, normals[i], multiply_add(fraction, pull, x[i]))
         any_outside |= (moved < 0) | (moved > high)
     return any_outside
 
@@ -136,9 +140,16 @@ def _bilinear(upper: Pointer, lower: Pointer, left: int, down: Real, right: Real
 
 @helper
 def _step_strip_2d(
-    drift: Pointer, noise: tuple[float, float], normals: Pointer, high0: Real, high1: Real, w: Pointer, x: Pointer
+    drift: Pointer,
+    fraction: Real,
+    noise: tuple[Real, Real],
+    normals: Pointer,
+    high0: Real,
+    high1: Real,
+    w: Pointer,
+    x: Pointer,
 ) -> bool:
-    """Move a strip of particles, and return whether any has left the domain."""
+    """Move a strip of particles by a `fraction` of the drift, and return whether any has left the domain."""
     rows = scratch(_STRIP, np.int32(0))
     columns = scratch(_STRIP, np.int32(0))
     corners = scratch(_STRIP, np.uint32(0))
@@ -159,8 +170,8 @@ def _step_strip_2d(
         right = x[i] - cast_like(high0, columns[i])
         drift0 = _bilinear(upper, lower, i, down, right)
         drift1 = _bilinear(upper, lower, _STRIP + i, down, right)
-        w[i] = moved0 = multiply_add(cast_like(high0, noise[0]), normals[i], w[i] + drift0)
-        x[i] = moved1 = multiply_add(cast_like(high0, noise[1]), normals[TILE + i], x[i] + drift1)
+        w[i] = moved0 = multiply_add(noise[0], normals[i], multiply_add(fraction, drift0, w[i]))
+        x[i] = moved1 = multiply_add(noise[1], normals[TILE + i], multiply_add(fraction, drift1, x[i]))
         any_outside |= (moved0 < 0) | (moved0 > high0) | (moved1 < 0) | (moved1 > high1)
     return any_outside
 
@@ -170,24 +181,43 @@ def _step_tile(
     seed: np.uint64,
     tile: int,
     step: int,
+    substep: int,
+    fraction: float,
     drift: Pointer,
-    noise: tuple[float, float],
+    step_noise: tuple[float, float],
     axes: Axes,
     w: Pointer,
     x: Pointer,
 ) -> None:
-    """Take a tile through one Euler-Maruyama step."""
+    """Take a tile through one Euler-Maruyama substep, which lasts a `fraction` of the step."""
     normals = scratch(_TWO_TILES, np.float32(0))
+    before = scratch(_TWO_TILES, x[0])
     high0, high1 = cast_like(x[0], axes[0].high), cast_like(x[0], axes[1].high)
+    part = cast_like(high1, fraction)
+    noise0, noise1 = step_noise[0] * math.sqrt(fraction), step_noise[1] * math.sqrt(fraction)
+    noise = cast_like(high1, noise0), cast_like(high1, noise1)
+    tests_bridges = axes[1].boundary == ABSORBING and noise1 > 0
+    if tests_bridges:
+        for i in range(TILE):
+            before[i], before[TILE + i] = w[i], x[i]
+
     any_outside = False
-    draw_normals(seed, tile, step, 0, normals)
+    channel = 2 * substep
+    draw_normals(seed, tile, step, channel, normals)
     if axes[0].address == 0:
         for i in range(0, TILE, _STRIP):
-            any_outside |= _step_strip_1d(drift, cast_like(high1, noise[1]), advance(normals, i), high1, advance(x, i))
+            any_outside |= _step_strip_1d(drift, part, noise[1], advance(normals, i), high1, advance(x, i))
     else:
-        draw_normals(seed, tile, step, 1, advance(normals, TILE))
+        draw_normals(seed, tile, step, channel + 1, advance(normals, TILE))
         for i in range(0, TILE, _STRIP):
-            any_outside |= _step_strip_2d(drift, noise, advance(normals, i), high0, high1, advance(w, i), advance(x, i))
+            strip_w, strip_x = advance(w, i), advance(x, i)
+            any_outside |= _step_strip_2d(drift, part, noise, advance(normals, i), high0, high1, strip_w, strip_x)
+
+    if tests_bridges:
+        if axes[0].address:
+            absorb_touching(seed, tile, step, channel, noise0, axes[0].high, before, w, x)
+            channel += 1
+        absorb_touching(seed, tile, step, channel, noise1, axes[1].high, advance(before, TILE), x, w)
     # The boundary costs a division for each particle, which a tile that stays inside is spared.
     if any_outside:
         confine(axes[0], w, x, TILE)
@@ -209,7 +239,7 @@ def walk(
 
     `moments` is (shares, plans). A call owns its shares' positions and moments, so calls may run side by side.
     """
-    seed, cumulative, guide, drift, noise, positions, first_particle = walkers
+    seed, cumulative, guide, drift, noise, substeps, positions, first_particle = walkers
     axes, pilot_axes, pilots, sums, recorded = targets
     per_share, total = shares.particles_per_share, shares.total_particles
     for block in range(shares.start * per_share, min(shares.stop * per_share, total), BLOCK):
@@ -227,11 +257,18 @@ def walk(
                 if frame == 0:
                     _start_tile(seed, tile, data_pointer(cumulative), data_pointer(guide), len(guide), axes, w, x)
                 else:
-                    _step_tile(seed, tile, frame - 1, table, noise, axes, w, x)
+                    last = int(substeps[frame - 1, 0]) - 1
+                    for substep in range(last + 1):
+                        fraction = substeps[frame - 1, 1 + (substep == last)]
+                        _step_tile(seed, tile, frame - 1, substep, fraction, table, noise, axes, w, x)
+                if plan.finds_centre and start == 0:
+                    plan.centre1 = tile_mean(axes[1], x, count)
+                    if axes[0].address:
+                        plan.centre0 = tile_mean(axes[0], w, count)
                 if plan.action == RECORD:
                     _record(w, x, count, recorded[index, start:])
                 else:
-                    deposit_tile(w, x, count, plan, seen, axes, pilot_axes, pilot, data_pointer(sums))
+                    deposit_tile(w, x, None, count, plan, seen, axes, pilot_axes, pilot, data_pointer(sums))
 
 
 @helper
@@ -250,11 +287,21 @@ def _copy_tile(points: Pointer, ndim: int, count: int, w: Pointer, x: Pointer) -
 
 
 @kernel
-def visit(points: np.ndarray, shares: Shares, plans: np.ndarray, moments: np.ndarray, targets: Targets) -> bool:
+def visit(
+    points: np.ndarray,
+    weights: np.ndarray | None,
+    weight_scale: float,
+    shares: Shares,
+    plans: np.ndarray,
+    moments: np.ndarray,
+    targets: Targets,
+) -> bool:
     """Do as `walk` does for the single frame of a caller's points. Return False if one is not a usable number."""
     axes, pilot_axes, pilots, sums, recorded = targets
     ndim = points.shape[1]
     per_share = shares.particles_per_share
+    plan, pilot = plans[0], data_pointer(pilots)
+    tile_weights = scratch(TILE, 0.0)
     x = scratch(TILE, 0.0)
     w = x
     if ndim == 2:
@@ -268,9 +315,15 @@ def visit(points: np.ndarray, shares: Shares, plans: np.ndarray, moments: np.nda
             return False
         confine(axes[0], w, x, count)
         confine(axes[1], x, w, count)
-        if plans[0].action == RECORD:
+        seen = moments[start // per_share, 0]
+        if plan.action == RECORD:
             _record(w, x, count, recorded[0, start:])
+        elif weights is None:
+            deposit_tile(w, x, None, count, plan, seen, axes, pilot_axes, pilot, data_pointer(sums))
         else:
-            seen = moments[start // per_share, 0]
-            deposit_tile(w, x, count, plans[0], seen, axes, pilot_axes, data_pointer(pilots), data_pointer(sums))
+            given = advance(data_pointer(weights), start)
+            for i in range(count):
+                tile_weights[i] = given[i] * weight_scale
+            count = drop_weightless(w, x, tile_weights, count)
+            deposit_tile(w, x, tile_weights, count, plan, seen, axes, pilot_axes, pilot, data_pointer(sums))
     return True

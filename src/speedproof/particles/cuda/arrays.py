@@ -11,6 +11,7 @@ from speedproof.particles.cuda.launches import doubles_or_floats, kernel, launch
 
 _EXTENT_THREADS = 256  # As in points.cu.
 _EXTENT_BLOCKS_PER_MULTIPROCESSOR = 8
+_MAX_SUM_BLOCKS = 1024  # The same on every card, so that a sum's rounding is too.
 
 
 def as_floats(device: Device, array: DeviceArray) -> DeviceArray | None:
@@ -34,6 +35,17 @@ def extent(device: Device, array: DeviceArray, columns: int = 1) -> np.ndarray:
     result = device.empty((2, columns))
     device.launch(extents, 1, _EXTENT_THREADS, parts, None, parts.size, columns, result)
     return device.download(result)
+
+
+def total(device: Device, array: DeviceArray) -> float:
+    """Return the sum of an array that holds contiguous floats, and isn't empty."""
+    sum_values = kernel("points.cu", "sum_values")
+    blocks = min(math.ceil(array.size / _EXTENT_THREADS), _MAX_SUM_BLOCKS)
+    parts = device.empty(blocks)
+    device.launch(sum_values, blocks, _EXTENT_THREADS, *doubles_or_floats(array), array.size, parts)
+    result = device.empty(1)
+    device.launch(sum_values, 1, _EXTENT_THREADS, parts, None, blocks, result)
+    return float(device.download(result)[0])
 
 
 def take(device: Device, array: DeviceArray, index: tuple[np.ndarray, ...]) -> DeviceArray:

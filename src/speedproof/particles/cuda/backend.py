@@ -16,7 +16,8 @@ from speedproof.particles.cuda.walker import MOMENT_WORDS, Walker, batch_size, f
 from speedproof.particles.numerics import cells
 from speedproof.particles.numerics.cells import Walk
 from speedproof.particles.numerics.constants import MAX_PIECE_VALUES
-from speedproof.particles.types import Cloud, Estimator, PathPiece, Problem, Samples
+from speedproof.particles.numerics.density import MOMENTS, spread_of
+from speedproof.particles.types import Cloud, Estimator, PathPiece, Problem, Samples, Spread
 
 
 @dataclass(eq=False)
@@ -58,15 +59,25 @@ class CudaBackend:
             return self._record_paths(cloud)
         return cells.paths_in_units(self._record_paths(walk_for(self.device, cloud, self._dtype)), cloud.grid)
 
-    def standard_deviations(self, samples: Samples) -> np.ndarray:
-        """Return the samples' standard deviation on each axis."""
+    def spread(self, samples: Samples) -> Spread:
+        """Return what a rule needs to know of the samples."""
         walker = Walker(self.device, samples, Tables(samples.grid), batch_size(self._particle_limit, samples.count))
-        result = self.device.zeros(MOMENT_WORDS + 1)
-        for window in walker.windows(result[-1:], surveys=True):
-            walker.add_moments(window, result[:-1])
-        count, sum0, sum1, square0, _, square1 = download_checked(self.device, result)
-        squares = np.array([square0 - sum0**2 / count, square1 - sum1**2 / count])[-samples.grid.ndim :]
-        return np.sqrt(np.maximum(squares, 0) / max(count - 1, 1))
+        result = self.device.zeros(MOMENT_WORDS + 3)
+        sums, centres, fault = result[:MOMENT_WORDS], result[MOMENT_WORDS:-1], result[-1:]
+        for window in walker.windows(fault):
+            walker.add_to_centres(window, sums, centres)
+        for window in walker.windows(fault):
+            walker.add_moments(window, sums, centres)
+
+        count, squared_weights, sum0, sum1, square0, _, square1, centre0, centre1 = download_checked(
+            self.device, result
+        )
+        moments = np.zeros(1, MOMENTS)
+        if count:
+            moments["count"], moments["squared_weights"] = count, squared_weights
+            moments["mean0"], moments["square0"] = centre0 + sum0 / count, square0 - sum0**2 / count
+            moments["mean1"], moments["square1"] = centre1 + sum1 / count, square1 - sum1**2 / count
+        return spread_of(moments, samples.grid.ndim)
 
     def interpolate(self, samples: Samples, values: np.ndarray) -> np.ndarray:
         """Interpolate `values` at each sample."""
@@ -85,7 +96,7 @@ class CudaBackend:
         if last is not None and estimator is last.estimator and problem.differs_only_in_potential(last.problem):
             if last.graph is None:  # A single solve would not repay the recording.
                 last.graph = EstimationGraph(last.estimation)
-            density = last.graph.run(cells.drift_table(problem.on_host(), self._dtype))
+            density = last.graph.run(cells.drift_table(problem.on_host(), self._dtype), cells.substep_table(problem))
             self._last_solve = last
             return density
         del last  # Free its arrays before the new ones are allocated.

@@ -9,18 +9,19 @@ from speedproof.core.progress import progress
 from speedproof.device import Device, stage
 from speedproof.device.base import DeviceArray
 from speedproof.device.batch_limit import BatchLimit
-from speedproof.particles.cuda.launches import launch_threads
+from speedproof.particles.cuda.launches import doubles_or_floats, kernel, launch_threads
 from speedproof.particles.cuda.tables import Tables
 from speedproof.particles.cuda.walker import MOMENT_WORDS, Walker, Window, batch_size, frames_that_fit, position_dtype
 from speedproof.particles.numerics.cells import Walk
-from speedproof.particles.numerics.constants import ADAPTIVE, BIN, LOG_PILOT, NEAREST
+from speedproof.particles.numerics.constants import ADAPTIVE, BIN, LOG_PILOT, NEAREST, REACH
 from speedproof.particles.numerics.density import max_bins, rule_factor
 from speedproof.particles.types import Estimator, Samples
 
 # As in kernels/setup.cuh and kernels/deposit.cuh.
 _NODE_LANES = 8
-_PLAN_WORDS = 10
+_PLAN_WORDS = 11
 _DEPOSIT_THREADS = 256
+_RESTORE_THREADS = 256
 _MAX_BLOCK_PARTICLES = 2**15
 
 _WORD_BYTES = 8
@@ -52,6 +53,7 @@ class Estimation:
         self.device = device
         self._actions = _actions(estimator)
         self._needs_plans = estimator.rule != "histogram"
+        self._restores_mass = estimator.subtracts_images
         self._bin_capacity = _bin_capacity(estimator, cloud.count)
         self.tables = Tables(estimator.grid, estimator.pilot)
         self.tables.set_estimator(estimator, self._bin_capacity, cell_size)
@@ -64,6 +66,10 @@ class Estimation:
         self._sums = device.empty(window_frames * _sum_words(estimator, cloud.count), np.uint64)
         self._moments = device.empty((frames, MOMENT_WORDS))
         self._plans = device.empty((frames, _PLAN_WORDS))
+        self._centres = None
+        has_weights = isinstance(cloud, Samples) and cloud.weights is not None
+        if estimator.unwraps or (has_weights and self._needs_plans):
+            self._centres = device.empty((frames, 2))
         self._pilots: DeviceArray = None
         self._log_sums = None
         if estimator.pilot is not None:
@@ -97,27 +103,47 @@ class Estimation:
             pass
 
     def _moves(self) -> int:
-        return len(self._actions) * self.walker.cloud.count * self.walker.cloud.frames
+        cloud = self.walker.cloud
+        return len(self._actions) * cloud.count * cloud.moves
 
     def _queue_passes(self) -> Iterator[int]:
         """Queue the launches, and yield the number of moves after each deposit."""
-        walker, needs_plans = self.walker, self._needs_plans
         if self._log_sums is not None:
             self._clear(self._log_sums, len(self._log_sums))
+        if self.walker.batch_size == self.walker.cloud.count:
+            yield from self._queue_single_batch()
+        else:
+            yield from self._queue_batches()
+        if self._restores_mass:
+            arguments = (self.walker.tables, self._moments, self._plans, self.density)
+            with stage("Smooth"):
+                self.device.launch(
+                    kernel("particles.cu", "restore_mass"), len(self.density), _RESTORE_THREADS, *arguments
+                )
 
-        # A pass needs the one before it to have seen all the particles. In a single batch, one walk serves all passes.
-        if walker.batch_size == walker.cloud.count:
-            for window in walker.windows(self.fault, surveys=needs_plans):
-                if needs_plans:
-                    walker.add_moments(window, self._moments, self._plans)
-                for action in self._actions:
-                    yield self._deposit(window, action)
-            return
+    def _queue_single_batch(self) -> Iterator[int]:
+        """A pass needs the one before it to have seen all the particles. Here one walk serves all passes."""
+        walker, centres = self.walker, self._centres
+        for window in walker.windows(self.fault, surveys=self._needs_plans and centres is None):
+            if centres is not None:
+                walker.add_to_centres(window, self._moments, centres)
+            if self._needs_plans:
+                walker.add_moments(window, self._moments, centres, self._plans)
+            for action in self._actions:
+                yield self._deposit(window, action)
 
-        # Else each pass walks them again. Their noise depends only on the seed, so the paths are the same.
-        if needs_plans:
-            for window in walker.windows(self.fault, surveys=True):
-                walker.add_moments(window, self._moments, self._plans)
+    def _queue_batches(self) -> Iterator[int]:
+        """Each pass walks the particles again. Their noise depends only on the seed, so the paths are the same."""
+        walker, centres = self.walker, self._centres
+        is_walk = isinstance(walker.cloud, Walk)
+        if centres is not None and not is_walk:
+            for window in walker.windows(self.fault):
+                walker.add_to_centres(window, self._moments, centres)
+        if self._needs_plans:
+            for window in walker.windows(self.fault, surveys=centres is None):
+                if centres is not None and is_walk:  # A walk's centres come from its first batch.
+                    walker.add_to_centres(window, self._moments, centres)
+                walker.add_moments(window, self._moments, centres, self._plans)
         for action in self._actions:
             for window in walker.windows(self.fault):
                 yield self._deposit(window, action)
@@ -131,7 +157,8 @@ class Estimation:
         nodes = target.size // len(target)
 
         block_particles = _block_particles(window, device.multiprocessors)
-        arguments = (walker.tables, walker.positions, window.count, block_particles, first, action, on_pilot)
+        particles = (walker.tables, walker.positions, *doubles_or_floats(window.weights))
+        arguments = (*particles, window.count, block_particles, first, action, on_pilot)
         arrays = (self._moments, self._plans, self._pilots, self._log_sums, self._sums)
         with stage("Bin"):
             if action != LOG_PILOT:
@@ -142,7 +169,7 @@ class Estimation:
             inputs = (walker.tables, first, frames, action, on_pilot, window.start == 0, self._plans, self._sums)
             with stage("Smooth"):
                 launch_threads(device, "particles.cu", "smooth", frames * nodes * _NODE_LANES, *inputs, target)
-        return window.count * frames
+        return window.count * walker.moves_in(window)
 
     def _clear(self, words: DeviceArray, count: int) -> None:
         launch_threads(self.device, "particles.cu", "clear", count, words, count)
@@ -156,7 +183,8 @@ class EstimationGraph:
         device = self._device = estimation.device
         tables = device.pinned(estimation.walker.tables.shape)
         tables[:] = estimation.tables.packed()
-        self._drift = estimation.tables.drift_within(tables)
+        self._drift = estimation.tables.table_within(tables, "drift")
+        self._substeps = estimation.tables.table_within(tables, "substeps")
         density = self._density = device.pinned(estimation.density.shape)
 
         def work() -> None:
@@ -166,8 +194,9 @@ class EstimationGraph:
 
         self._replay = device.capture(work)
 
-    def run(self, drift: np.ndarray) -> np.ndarray:
-        """Return the density for this table of drifts."""
+    def run(self, drift: np.ndarray, substeps: np.ndarray) -> np.ndarray:
+        """Return the density for these tables of drifts and substeps."""
+        self._substeps[...] = substeps
         self._drift[...] = drift
         self._replay()
         self._device.synchronize()
@@ -180,14 +209,17 @@ def count_launches(
     """Return the number of kernels that a solve in float64 launches, without running it."""
     particles = batch_size(particle_limit, count)
     bytes_per_frame = _frame_bytes(estimator, count, particles, np.dtype(np.float64))
-    windows = math.ceil(count / particles) * math.ceil(frames / frames_that_fit(window_limit, frames, bytes_per_frame))
+    windows_per_batch = math.ceil(frames / frames_that_fit(window_limit, frames, bytes_per_frame))
+    windows = math.ceil(count / particles) * windows_per_batch
     actions = _actions(estimator)
     plans = int(estimator.rule != "histogram")
     walks = 1
     if particles < count:  # Each pass walks the particles again.
         walks = plans + len(actions)
 
-    launches = windows * (walks + plans)
+    launches = windows * (walks + plans) + int(estimator.subtracts_images)
+    if estimator.unwraps:  # A `survey` for each window, and two launches for the centres in the first batch.
+        launches += windows + 2 * windows_per_batch
     for action in actions:
         if action == LOG_PILOT:
             launches += 1 + windows  # One `clear` in all, and a `deposit` for each window.
@@ -231,11 +263,13 @@ def _bin_capacity(estimator: Estimator, count: int) -> int:
     grid, bins_per_width = estimator.grid, estimator.bins_per_width
     if estimator.rule == "histogram" or not estimator.uses_bins:
         return 0
-    needed = math.inf
     if estimator.rule:
         # A rule's kernel is a known fraction of the standard deviation. In 2-D, twice the room allows for correlation.
         factor = rule_factor(estimator.rule, np.array(count), grid.ndim)
         needed = float(grid.ndim * (_BINNED_DEVIATIONS * bins_per_width / factor + 4) ** grid.ndim)
-    elif grid.boundary:
-        needed = np.prod((grid.high - grid.low) / estimator.bandwidth * bins_per_width + 4)
+    else:
+        spans = (grid.high - grid.low) / estimator.bandwidth
+        if grid.boundary is None:
+            spans += 2 * REACH
+        needed = np.prod(spans * bins_per_width + 4)
     return int(min(needed, max_bins(grid.ndim, count)))

@@ -75,6 +75,24 @@ column_extents(const double* __restrict__ doubles, const float* __restrict__ flo
     out[(2 * blockIdx.x + 1) * columns + threadIdx.x] = high;
 }
 
+// Each block writes the sum of its threads' values to `out`, so a second launch of one block finishes the job.
+extern "C" __global__ void __launch_bounds__(EXTENT_THREADS)
+sum_values(const double* __restrict__ doubles, const float* __restrict__ floats, long long size,
+           double* __restrict__ out) {
+    __shared__ double warp_totals[EXTENT_THREADS / 32];
+    const Numbers values{doubles, floats};
+    double total = 0;
+#pragma unroll 4
+    for (i64 index = thread_index(); index < size; index += (i64)gridDim.x * EXTENT_THREADS) total += values[index];
+    total = warp_sum(total);
+    if (threadIdx.x % 32 == 0) warp_totals[threadIdx.x / 32] = total;
+    __syncthreads();
+    if (threadIdx.x) return;
+    total = 0;
+    for (const double part : warp_totals) total += part;
+    out[blockIdx.x] = total;
+}
+
 // One thread for each entry of `out`.
 extern "C" __global__ void take_entries(const double* __restrict__ values, const long long* __restrict__ indices,
                                         long long count, double* __restrict__ out) {
@@ -117,4 +135,47 @@ extern "C" __global__ void drift_on_axis(const double* __restrict__ tables, cons
     const double drift = scale * twice_the_slope(Numbers{doubles, floats}, entry, stride, nodes, node);
     if (double_drift) double_drift[entry * setup.axes + axis] = drift;
     else float_drift[entry * setup.axes + axis] = drift;
+}
+
+constexpr double SEAM_TOLERANCE = 1e-3;  // As in numerics/substeps.py.
+
+// U's second difference along one axis, at the entry that is at `node` of that axis. It is zero at a wall, and at a
+// periodic seam across which U jumps.
+DEVICE double second_difference(Numbers U, i64 entry, i64 stride, const Axis& axis, int node) {
+    const int last = axis.size - 1;
+    const i64 start = entry - node * stride;
+    const auto rise = [&](int from, int to) { return U[start + to * stride] - U[start + from * stride]; };
+    if (0 < node && node < last) return rise(node, node + 1) - rise(node - 1, node);
+    const double after = rise(0, 1), before = rise(last - 1, last);
+    const bool is_continuous = fabs(rise(last, 0)) <= SEAM_TOLERANCE * (fabs(after) + fabs(before));
+    return axis.boundary == PERIODIC && is_continuous ? after - before : 0;
+}
+
+// Block (j, i) takes every n-th node of frame j, and raises that step's stiffness to the largest that it finds, as
+// numerics/substeps.py defines it. `stiffness` starts as zeros, and holds the bits of doubles: those of numbers that
+// are not negative are ordered as integers are.
+extern "C" __global__ void measure_stiffness(const double* __restrict__ tables, const double* __restrict__ doubles,
+                                             const float* __restrict__ floats, double scale0, double mixed_scale,
+                                             double scale1, unsigned long long* stiffness) {
+    const Setup& setup = *(const Setup*)tables;
+    const Axis(&grid)[2] = setup.grids[0];
+    const Numbers U{doubles, floats};
+    const int rows = grid[0].size, columns = grid[1].size;
+    double largest = 0;
+    for (int node = blockIdx.y * blockDim.x + threadIdx.x; node < rows * columns; node += gridDim.y * blockDim.x) {
+        const i64 entry = (i64)blockIdx.x * rows * columns + node;
+        const int row = node / columns, column = node % columns;
+        double curvature = scale1 * second_difference(U, entry, 1, grid[1], column);
+        if (setup.axes == 2) {
+            const double along0 = scale0 * second_difference(U, entry, columns, grid[0], row);
+            const auto slope = [&](i64 middle) { return U[middle + columns] - U[middle - columns]; };
+            const bool is_inside = row % (rows - 1) && column % (columns - 1);
+            const double mixed = is_inside ? mixed_scale * (slope(entry + 1) - slope(entry - 1)) : 0;
+            const double gap = along0 - curvature;
+            curvature = (along0 + curvature + sqrt(gap * gap + 4 * mixed * mixed)) / 2;
+        }
+        if (curvature > largest) largest = curvature;
+    }
+    for (int apart = 16; apart; apart /= 2) largest = fmax(largest, __shfl_xor_sync(ALL_LANES, largest, apart));
+    if (threadIdx.x % 32 == 0) atomicMax(stiffness + blockIdx.x, (u64)__double_as_longlong(largest));
 }

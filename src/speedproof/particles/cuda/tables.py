@@ -6,7 +6,7 @@ import numpy as np
 
 from speedproof.particles.numerics.cells import Walk
 from speedproof.particles.numerics.constants import BOUNDARY_CODES
-from speedproof.particles.numerics.density import count_multiplier
+from speedproof.particles.numerics.density import CACHED_BINS, count_multiplier
 from speedproof.particles.types import Estimator, Grid
 
 # These mirror kernels/setup.cuh, field for field.
@@ -30,8 +30,12 @@ _SETUP = np.dtype(
         ("allows_nan", np.int64),
         ("cumulative", np.int64),
         ("drift", np.int64),
+        ("substeps", np.int64),
         ("bandwidth", np.int64),
         ("bin_capacity", np.int64),
+        ("unwraps", np.int64),
+        ("starts_at_wall", np.int64),
+        ("has_weights", np.int64),
         ("seed", np.uint64),
         ("noise", float, 2),
         ("shift", float, 2),
@@ -40,6 +44,10 @@ _SETUP = np.dtype(
         ("count_multiplier", float),
         ("narrow_variance", float),
         ("bins_per_width", float),
+        ("min_bins_per_width", float),
+        ("cached_bins", float),
+        ("largest_gaps", float, 2),
+        ("weight_scale", float),
         ("count", float),
         ("cell_size", float),
     ]
@@ -64,6 +72,11 @@ class Tables:
         self._setup["count"] = count
         self._setup["shift"] = _on_two_axes(shift, 0)
 
+    def set_weights(self, scale: float) -> None:
+        """Say that the samples have weights, and which factor brings their mean to 1."""
+        self._setup["has_weights"] = True
+        self._setup["weight_scale"] = scale
+
     def allow_nan(self) -> None:
         """Take a NaN among a caller's points for an absorbed particle, and not for a fault."""
         self._setup["allows_nan"] = True
@@ -72,15 +85,17 @@ class Tables:
         """Add a walk's table of drifts."""
         self._setup["drift"] = self._add(drift)
 
-    def drift_within(self, packed: np.ndarray) -> np.ndarray:
-        """Return a view of the table of drifts within a copy of `packed()`."""
-        offset = self._setup["drift"].item()
-        drift = self._arrays[offset]
-        return packed[offset:].view(drift.dtype)[: drift.size].reshape(drift.shape)
+    def table_within(self, packed: np.ndarray, name: str) -> np.ndarray:
+        """Return a view of the table "drift" or "substeps" within a copy of `packed()`."""
+        offset = self._setup[name].item()
+        table = self._arrays[offset]
+        return packed[offset:].view(table.dtype)[: table.size].reshape(table.shape)
 
     def set_walk(self, walk: Walk) -> None:
         """Add what the kernels need to place the particles and draw their noise."""
         self._setup["cumulative"] = self._add(walk.cumulative)
+        self._setup["substeps"] = self._add(walk.substeps)
+        self._setup["starts_at_wall"] = walk.starts_at_wall
         self._setup["seed"] = walk.seed
         self._setup["noise"] = _on_two_axes(walk.noise, 0)
 
@@ -99,7 +114,12 @@ class Tables:
         setup["count_multiplier"] = count_multiplier(estimator.rule, grid.ndim)
         setup["bin_capacity"] = bin_capacity
         setup["cell_size"] = cell_size
-        setup["bins_per_width"] = estimator.bins_per_width
+        setup["bins_per_width"] = setup["min_bins_per_width"] = estimator.bins_per_width
+        if estimator.may_coarsen:
+            setup["min_bins_per_width"] /= 2
+        setup["cached_bins"] = CACHED_BINS[grid.ndim]
+        setup["unwraps"] = estimator.unwraps
+        setup["largest_gaps"] = _on_two_axes(grid.largest_gaps, 1)
 
     def packed(self) -> np.ndarray:
         """Return the bytes of everything, as one array of doubles."""

@@ -14,12 +14,15 @@ from speedproof.particles.cuda.tables import Tables
 from speedproof.particles.numerics import cells
 from speedproof.particles.numerics.cells import Walk
 from speedproof.particles.numerics.constants import TILE
+from speedproof.particles.numerics.substeps import curvature_scales
 from speedproof.particles.types import Problem, Samples
 
 # As in kernels/setup.cuh and kernels/bandwidth.cuh.
-MOMENT_WORDS = 6
+MOMENT_WORDS = 7
 _TILE_THREADS = 128
 _MAX_TILE_READERS = 64
+_SURVEY_THREADS = 32
+_NODES_PER_STIFFNESS_BLOCK = 2**12
 
 _MAX_WINDOW_FRAMES = 65_535  # CUDA's limit on the second axis of a grid of blocks.
 
@@ -32,6 +35,8 @@ class Window:
     """The number of the call's particles that are in earlier batches."""
     count: int
     frames: range
+    weights: DeviceArray | None = None
+    """Those of the batch, if the particles are a caller's samples with weights."""
 
 
 def walk_for(device: Device, problem: Problem, dtype: type) -> Walk:
@@ -46,6 +51,15 @@ def walk_for(device: Device, problem: Problem, dtype: type) -> Walk:
         arguments = (tables, *doubles_or_floats(problem.U), size, axis, scale, *doubles_or_floats(drift))
         launch_threads(device, "points.cu", "drift_on_axis", size, *arguments)
     return cells.walk_with_drift(problem, drift)
+
+
+def measure_stiffness_on_device(device: Device, problem: Problem) -> np.ndarray:
+    """Return each step's stiffness, for a U that is on the device. See `numerics.substeps`."""
+    bits = device.zeros(problem.frames - 1, np.uint64)
+    blocks = (len(bits), math.ceil(problem.m0.size / _NODES_PER_STIFFNESS_BLOCK))
+    inputs = (device.upload(Tables(problem.grid).packed()), *doubles_or_floats(problem.U), *curvature_scales(problem))
+    device.launch(kernel("points.cu", "measure_stiffness"), blocks, _TILE_THREADS, *inputs, bits)
+    return device.download(bits).view(np.float64)
 
 
 def batch_size(particle_limit: BatchLimit, count: int) -> int:
@@ -87,6 +101,7 @@ class Walker:
         self._window_frames = window_frames
         self._drift: DeviceArray = None
         self._all_points: DeviceArray = None
+        self._all_weights: DeviceArray = None
         dtype = position_dtype(cloud)
         self._file_name = f"{dtype.name}_{cloud.grid.ndim}d.cu"
         self.positions = device.empty(window_frames * batch_size * cloud.grid.ndim, dtype)
@@ -106,10 +121,16 @@ class Walker:
         Its positions, and if `surveys` is set its moments, last until the next window. A bad sample sets `fault`.
         """
         cloud = self.cloud
-        moments = self._tile_moments if surveys else None
+        moments = None
+        if surveys:
+            moments = self._tile_moments
+        walk = self.typed_kernel("walk")
+        if isinstance(cloud, Walk) and cloud.grid.boundary == "absorbing":
+            walk = self.typed_kernel("walk_absorbing")
         for start in range(0, cloud.count, self.batch_size):
             count = min(self.batch_size, cloud.count - start)
             points = doubles_or_floats(self._points(start, count))
+            weights = self._weights(start, count)
             first_particle = start
             if isinstance(cloud, Walk):
                 first_particle += cloud.first_particle
@@ -121,18 +142,52 @@ class Walker:
                 inputs = (self.tables, self._drift, *points, previous, first_particle, count, first, stop)
                 with stage("Move"):
                     blocks = math.ceil(count / TILE)
-                    self._device.launch(
-                        self.typed_kernel("walk"), blocks, _TILE_THREADS, *inputs, self.positions, moments, fault
-                    )
-                yield Window(start, count, range(first, stop))
+                    self._device.launch(walk, blocks, _TILE_THREADS, *inputs, self.positions, moments, fault)
+                yield Window(start, count, range(first, stop), weights)
 
-    def add_moments(self, window: Window, moments: DeviceArray, plans: DeviceArray | None = None) -> None:
-        """Add a surveyed window's moments to those of the earlier batches, and make its frames' plans from them."""
+    def moves_in(self, window: Window) -> int:
+        """Return the number of times that each particle is placed or moved in a window."""
+        if isinstance(self.cloud, Walk):
+            return int(self.cloud.moves_per_frame[window.frames.start : window.frames.stop].sum())
+        return 1
+
+    def add_to_centres(self, window: Window, sums: DeviceArray, centres: DeviceArray) -> None:
+        """Add a window to the `sums` of the earlier batches, and find its frames' `centres`, (frames, 2), from them.
+
+        A centre is the weighted mean or the circular mean. That of a walk comes from its first tile.
+        """
         tiles = math.ceil(window.count / TILE)
-        threads = MOMENT_WORDS * min(tiles, _MAX_TILE_READERS)
-        arguments = (self.tables, self._tile_moments, tiles, window.frames.start, window.start == 0, moments, plans)
+        if isinstance(self.cloud, Walk):
+            if window.start:
+                return
+            tiles = 1
+        self._survey(window, tiles, None)
+        self._add_up_tiles(window, tiles, True, centres, sums, None)
+
+    def add_moments(
+        self, window: Window, moments: DeviceArray, centres: DeviceArray | None, plans: DeviceArray | None = None
+    ) -> None:
+        """Add a window's moments to those of the earlier batches, and make its frames' plans from them.
+
+        Without `centres`, the walk must have surveyed the window.
+        """
+        tiles = math.ceil(window.count / TILE)
+        if centres is not None:
+            self._survey(window, tiles, centres)
+        self._add_up_tiles(window, tiles, False, centres, moments, plans)
+
+    def _survey(self, window: Window, tiles: int, centres: DeviceArray | None) -> None:
+        arrays = (self.tables, *doubles_or_floats(self.positions), *doubles_or_floats(window.weights))
+        arguments = (*arrays, window.count, window.frames.start, window.start == 0, centres, self._tile_moments)
         with stage("Choose bins"):
-            self._device.launch(kernel("particles.cu", "make_plans"), len(window.frames), threads, *arguments)
+            blocks = (tiles, len(window.frames))
+            self._device.launch(kernel("particles.cu", "survey"), blocks, _SURVEY_THREADS, *arguments)
+
+    def _add_up_tiles(self, window: Window, tiles: int, finds_centres: bool, *outputs: DeviceArray | None) -> None:
+        threads = MOMENT_WORDS * min(tiles, _MAX_TILE_READERS)
+        arguments = (self.tables, self._tile_moments, tiles, window.frames.start, window.start == 0, finds_centres)
+        with stage("Choose bins"):
+            self._device.launch(kernel("particles.cu", "make_plans"), len(window.frames), threads, *arguments, *outputs)
 
     def _upload_walk(self, walk: Walk, tables: Tables) -> DeviceArray:
         tables.set_cloud(walk.count, (walk.grid.low + walk.grid.high) / 2)
@@ -150,6 +205,12 @@ class Walker:
             self._all_points = samples.points
         elif samples.count <= self.batch_size:
             self._all_points = device.upload(samples.points)
+        if samples.weights is not None:
+            tables.set_weights(samples.weights.scale)
+            if is_on_device:
+                self._all_weights = samples.weights.values
+            elif samples.count <= self.batch_size:
+                self._all_weights = device.upload(samples.weights.values)
 
         # Sums of squares are taken about a point near the samples, so that they don't cancel badly. Without a
         # boundary, nothing says that the grid's middle is one.
@@ -172,3 +233,11 @@ class Walker:
         if self._all_points is not None:
             return self._all_points[start : start + count]
         return self._device.upload(self.cloud.points[start : start + count])
+
+    def _weights(self, start: int, count: int) -> DeviceArray | None:
+        """Return a batch of a caller's weights on the device, or None if there are none."""
+        if isinstance(self.cloud, Walk) or self.cloud.weights is None:
+            return None
+        if self._all_weights is not None:
+            return self._all_weights[start : start + count]
+        return self._device.upload(self.cloud.weights.values[start : start + count])

@@ -24,6 +24,19 @@ class Walk:
     seed: int
     frames: int
     first_particle: int
+    substeps: np.ndarray
+    """See `Problem.substeps`."""
+    starts_at_wall: bool
+
+    @property
+    def moves(self) -> int:
+        """The number of times that each particle is placed or moved."""
+        return int(self.moves_per_frame.sum())
+
+    @functools.cached_property
+    def moves_per_frame(self) -> np.ndarray:
+        """The number of substeps that lead to each frame. Placing the particles counts as one."""
+        return np.append(1, self.substeps[: self.frames - 1, 0]).astype(np.int64)
 
     @functools.cached_property
     def guide(self) -> np.ndarray:
@@ -61,7 +74,16 @@ def walk_with_drift(problem: Problem, drift: np.ndarray) -> Walk:
         seed=problem.seed,
         frames=problem.frames,
         first_particle=problem.first_particle,
+        substeps=substep_table(problem),
+        starts_at_wall=problem.starts_at_wall,
     )
+
+
+def substep_table(problem: Problem) -> np.ndarray:
+    """Return `problem.substeps`, also where every step is taken whole."""
+    if problem.substeps is None:
+        return np.ones((problem.frames - 1, 3))
+    return problem.substeps
 
 
 def drift_scales(problem: Problem) -> np.ndarray:

@@ -14,6 +14,25 @@ REACH = 6.0
 MAX_PIECE_VALUES = 2**22
 """The largest number of coordinates in one `PathPiece`."""
 
+# On a periodic axis, a rule measures the particles from their circular mean. A walk takes it from its first tile.
+MIN_RESULTANT = 1e-5
+"""If the mean of the particles' unit vectors is shorter than this, they are balanced, and rounding would decide."""
+TIE_TURN = 0.2360679775
+"""The centre is then this fraction of a turn past the first particle. No regular pattern has a point opposite it."""
+CENTRE_NUDGE = 1e-7
+"""The fraction of a turn that is added to a circular mean, so that a point just opposite it has a definite side."""
+
+# At absorbing walls.
+NEGLIGIBLE_EXPONENT = 25.0
+"""A probability below exp(-this) of having touched a wall is less than the smallest uniform number."""
+HOPELESS_VARIANCE = 4.0
+"""No particle survives a step for which half the variance is above this many squared lengths of the axis."""
+MAX_MASS_GAIN = 20.0
+"""The most by which a density is scaled up to its surviving mass. Beyond that, it would be mostly rounding."""
+
+MIN_PILOT = 1e-3
+"""The pilot estimate at a sample is at least that sample's own kernel, and at least this much of an average one."""
+
 # The actions: what a pass does with the particles of one frame, beside taking their moments.
 NOTHING = 0
 BIN = 1  # Share each particle between the bins round it. The bins are smoothed afterwards.

@@ -4,11 +4,12 @@ import functools
 
 import numpy as np
 
-from speedproof.particles.types import Estimator, Grid
+from speedproof.particles.types import Estimator, Grid, Spread
 
 MOMENTS = np.dtype(
     [
         ("count", float),
+        ("squared_weights", float),
         ("mean0", float),
         ("mean1", float),
         ("square0", float),
@@ -20,17 +21,58 @@ MOMENTS = np.dtype(
         ("high1", float),
     ]
 )
-"""The particles of one frame. The squares and the cross term are sums about the mean. 1-D uses axis 1 alone."""
+"""The living particles of one frame. `count` is the sum of their weights, which are 1 unless a caller gave others.
+
+The squares and the cross term are sums about the mean. 1-D uses axis 1 alone.
+"""
 
 # By the number of axes.
-_MAX_BINS = {1: 2**17, 2: 2**22}
+MAX_BINS = {1: 2**19, 2: 2**22}
+CACHED_BINS = {1: 2**15, 2: 2**18}  # Up to this many bins cost next to nothing.
 _MAX_BINS_PER_PARTICLE = {1: 2, 2: 32}
 _MIN_VARIANCE_RATIO = 1e-12  # Of a kernel's narrow direction to its wide one, so that it can be inverted.
+_MIN_DEGREES = 1e-12  # As a fraction of the weights' sum. With less, one sample outweighs all the others.
+_FINENESS_FOR_NOISE = 640  # It keeps the noise of binning near 2e-5 of the peak: see `choose_fineness`.
 
 
 def max_bins(ndim: int, count: int) -> int:
     """Return the number of bins above which summing the kernels of `count` particles directly is cheaper."""
-    return min(_MAX_BINS[ndim], _MAX_BINS_PER_PARTICLE[ndim] * count)
+    return min(MAX_BINS[ndim], _MAX_BINS_PER_PARTICLE[ndim] * count)
+
+
+def choose_fineness(estimator: Estimator, volumes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return the bins in one width of the kernel, for `counts` particles spread over `volumes` widths or their squares.
+
+    Binning errs at each particle by the square of a bin's width. Those errors have no bias, so they average out over
+    the particles under a kernel, and many particles need fewer bins. That matters once the bins outgrow the cache.
+    """
+    finest, ndim = estimator.bins_per_width, estimator.grid.ndim
+    if not estimator.may_coarsen:
+        return np.full(len(volumes), finest)
+    cheap = (CACHED_BINS[ndim] / volumes) ** (1 / ndim)
+    needed = np.sqrt(_FINENESS_FOR_NOISE * np.sqrt(volumes / counts))
+    fitting = 0.99 * (MAX_BINS[ndim] / volumes) ** (1 / ndim)
+    return np.clip(np.minimum(np.maximum(cheap, needed), fitting), finest / 2, finest)
+
+
+def effective_counts(moments: np.ndarray) -> np.ndarray:
+    """Return the number of samples of equal weight that would be as noisy as those of each frame, and at least 1."""
+    return np.maximum(moments["count"] ** 2 / np.maximum(moments["squared_weights"], 1e-300), 1)
+
+
+def degrees_of_freedom(moments: np.ndarray) -> np.ndarray:
+    """Return what the sums of squares are divided by: count - 1, for equal weights. A lone sample gives infinity."""
+    counts = moments["count"]
+    degrees = counts - moments["squared_weights"] / np.maximum(counts, 1e-300)
+    return np.where(degrees > _MIN_DEGREES * counts, degrees, np.inf)
+
+
+def spread_of(moments: np.ndarray, ndim: int) -> Spread:
+    """Return the spread of the single frame in `moments`."""
+    means = np.concatenate([moments["mean0"], moments["mean1"]])[-ndim:]
+    squares = np.concatenate([moments["square0"], moments["square1"]])[-ndim:]
+    deviations = np.sqrt(np.maximum(squares, 0) / degrees_of_freedom(moments))
+    return Spread(means, deviations, float(effective_counts(moments)[0]))
 
 
 def count_multiplier(rule: str | None, ndim: int) -> float:
@@ -58,8 +100,8 @@ def kernel_covariances(moments: np.ndarray, estimator: Estimator, scale_up: floa
     if ndim == 2:
         names = ["square0", "cross", "cross", "square1"]
     sums = np.column_stack([moments[name] for name in names]).reshape(-1, ndim, ndim)
-    covariances = sums / cell / np.maximum(moments["count"] - 1, 1)[:, None, None]
-    factors = rule_factor(estimator.rule, moments["count"] * scale_up, ndim)[:, None] ** 2
+    covariances = sums / cell / degrees_of_freedom(moments)[:, None, None]
+    factors = rule_factor(estimator.rule, effective_counts(moments) * scale_up, ndim)[:, None] ** 2
     if ndim == 1 and covariances.min() >= grid.narrow_variance:
         return covariances * cell * factors[:, None]
 

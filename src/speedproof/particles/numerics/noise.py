@@ -27,6 +27,7 @@ _KEY_STEP1 = np.uint64(0xBB67AE85)
 # The counter's last word keeps the steps' numbers apart from those that place the particles.
 _STEP_STREAM = 0
 _START_STREAM = 1
+_WALL_STREAM = 2
 
 _SQRT_HALF_BITS = np.float32(math.sqrt(0.5)).view(np.int32)
 # Taylor series, the highest power first: of -4 atanh(s) / s, sin(t) / t and cos(t), each in the argument's square.
@@ -59,16 +60,22 @@ def _polynomial(coefficients: tuple[np.float32, ...], x: np.float32) -> np.float
 
 
 @helper
-def _normal_pair(radial: np.int32, angular: np.int32) -> tuple[Real, Real]:
-    """Turn two random words into two standard normal numbers, by the Box-Muller transform."""
-    # The radius is sqrt(-2 log u). Write u as m 2^e with m near 1; then log m is 2 atanh((m - 1) / (m + 1)).
-    uniform = multiply_add(np.float32(np.int32(radial & 0x7FFFFFFF)), 2.0**-31, 2.0**-32)
+def _minus_two_log(word: np.int32) -> np.float32:
+    """Return -2 log u, for the uniform number u that the low 31 bits of a random word give."""
+    # Write u as m 2^e with m near 1; then log m is 2 atanh((m - 1) / (m + 1)).
+    uniform = multiply_add(np.float32(np.int32(word & 0x7FFFFFFF)), 2.0**-31, 2.0**-32)
     bits = np.float32(uniform).view(np.int32)
     exponent = np.int32(np.int32(bits - _SQRT_HALF_BITS) >> 23)
     mantissa = np.int32(bits - (exponent << 23)).view(np.float32)
     ratio = (mantissa - np.float32(1)) / (mantissa + np.float32(1))
     series = ratio * _polynomial(_LOG, ratio * ratio)
-    radius = np.sqrt(multiply_add(np.float32(exponent), -2 * math.log(2), series))
+    return multiply_add(np.float32(exponent), -2 * math.log(2), series)
+
+
+@helper
+def _normal_pair(radial: np.int32, angular: np.int32) -> tuple[Real, Real]:
+    """Turn two random words into two standard normal numbers, by the Box-Muller transform."""
+    radius = np.sqrt(_minus_two_log(radial))
 
     # The angle covers only a half turn, where the series are accurate. The spare sign bit of `radial` picks the half.
     angle = np.float32(angular) * np.float32(math.pi / 2**32)
@@ -79,19 +86,34 @@ def _normal_pair(radial: np.int32, angular: np.int32) -> tuple[Real, Real]:
     return sine_part, radius * _polynomial(_COSINE, square)
 
 
-@subroutine
-def draw_normals(seed: np.uint64, tile: int, step: int, axis: int, out: Pointer) -> None:
-    """Write the float32 noise of a tile's particles, for one step and axis."""
-    # Two loops, so that each vectorises in its own type: uint64 here, and float32 below.
-    words = scratch(TILE, np.int32(0))
+@helper
+def _draw_words(seed: np.uint64, tile: int, step: int, channel: int, stream: int, words: Pointer) -> None:
+    """Write one random word for each of a tile's particles."""
     for group in range(GROUPS):
-        a, b, c, d = philox(tile * GROUPS + group, step, axis, _STEP_STREAM, seed)
+        a, b, c, d = philox(tile * GROUPS + group, step, channel, stream, seed)
         words[group] = a
         words[GROUPS + group] = b
         words[2 * GROUPS + group] = c
         words[3 * GROUPS + group] = d
+
+
+@subroutine
+def draw_normals(seed: np.uint64, tile: int, step: int, axis: int, out: Pointer) -> None:
+    """Write the float32 noise of a tile's particles, for one step and axis. Substep s draws for `axis` + 2 s."""
+    # Two loops, so that each vectorises in its own type: uint64 for the words, and float32 below.
+    words = scratch(TILE, np.int32(0))
+    _draw_words(seed, tile, step, axis, _STEP_STREAM, words)
     for i in range(2 * GROUPS):
         out[i], out[2 * GROUPS + i] = _normal_pair(words[i], words[2 * GROUPS + i])
+
+
+@subroutine
+def draw_exponentials(seed: np.uint64, tile: int, step: int, axis: int, out: Pointer) -> None:
+    """Write -log u, as float32, for the uniform numbers u that decide whether a tile's particles touched a wall."""
+    words = scratch(TILE, np.int32(0))
+    _draw_words(seed, tile, step, axis, _WALL_STREAM, words)
+    for i in range(TILE):
+        out[i] = np.float32(0.5) * _minus_two_log(words[i])
 
 
 @subroutine
@@ -106,12 +128,19 @@ def draw_uniforms(seed: np.uint64, tile: int, out: Pointer) -> None:
 
 
 @kernel
-def _fill_normals(seed: np.uint64, step: int, first_tile: int, out: np.ndarray) -> None:
+def _fill_normals(seed: np.uint64, step: int, substep: int, first_tile: int, out: np.ndarray) -> None:
     for axis in range(len(out)):
         for tile in range(out.shape[1] // TILE):
-            draw_normals(
-                seed, first_tile + tile, step, axis, advance(data_pointer(out), axis * out.shape[1] + tile * TILE)
-            )
+            start = advance(data_pointer(out), axis * out.shape[1] + tile * TILE)
+            draw_normals(seed, first_tile + tile, step, axis + 2 * substep, start)
+
+
+@kernel
+def _fill_exponentials(seed: np.uint64, step: int, substep: int, first_tile: int, out: np.ndarray) -> None:
+    for axis in range(len(out)):
+        for tile in range(out.shape[1] // TILE):
+            start = advance(data_pointer(out), axis * out.shape[1] + tile * TILE)
+            draw_exponentials(seed, first_tile + tile, step, axis + 2 * substep, start)
 
 
 @kernel
@@ -120,10 +149,17 @@ def _fill_uniforms(seed: np.uint64, first_tile: int, out: np.ndarray) -> None:
         draw_uniforms(seed, first_tile + tile, advance(data_pointer(out), 3 * TILE * tile))
 
 
-def normals(seed: int, step: int, count: int, ndim: int, first_particle: int = 0) -> np.ndarray:
+def normals(seed: int, step: int, count: int, ndim: int, first_particle: int = 0, substep: int = 0) -> np.ndarray:
     """Return the standard normal noise, (count, ndim), of the step that starts at frame `step`."""
     out = np.empty((ndim, math.ceil(count / TILE) * TILE), np.float32)
-    _fill_normals(np.uint64(seed), step, first_particle // TILE, out)
+    _fill_normals(np.uint64(seed), step, substep, first_particle // TILE, out)
+    return out[:, :count].T
+
+
+def exponentials(seed: int, step: int, count: int, ndim: int, first_particle: int = 0, substep: int = 0) -> np.ndarray:
+    """Return -log u, (count, ndim), for the uniform numbers u that decide whether a step touched a wall."""
+    out = np.empty((ndim, math.ceil(count / TILE) * TILE), np.float32)
+    _fill_exponentials(np.uint64(seed), step, substep, first_particle // TILE, out)
     return out[:, :count].T
 
 

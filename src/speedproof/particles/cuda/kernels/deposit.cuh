@@ -18,7 +18,8 @@ struct Sums {
         else atomicAdd(global + index, (u64)amount);
     }
 
-    // For any amount. The thread whose addition overflows the shared word passes the carry on to the global sum.
+    // For any amount, also a negative one in two's complement.
+    // The thread whose addition overflows the shared word passes the carry on to the global sum.
     DEVICE void add(int index, u64 amount) const {
         if (uses_shared && amount >> 32 == 0) {
             amount = (amount + atomicAdd(shared + index, (unsigned)amount)) >> 32 << 32;
@@ -46,17 +47,26 @@ struct Sums {
 // bits the fraction.
 struct Bins {
     Real origin0, origin1, scale0, scale1, end0, end1;
+    Real period0, period1;  // Zero, unless the bins may lie across a periodic seam.
     int columns;
 
-    DEVICE explicit Bins(const Plan& plan)
+    DEVICE Bins(const Setup& setup, const Plan& plan)
         : origin0(plan.origin0), origin1(plan.origin1),
           scale0(plan.scale0 * SUBDIVISIONS), scale1(plan.scale1 * SUBDIVISIONS),
-          end0((plan.bins0 - 1) * SUBDIVISIONS), end1((plan.bins1 - 1) * SUBDIVISIONS), columns(plan.bins1) {}
+          end0((plan.bins0 - 1) * SUBDIVISIONS), end1((plan.bins1 - 1) * SUBDIVISIONS),
+          period0(setup.unwraps * setup.grids[0][0].period), period1(setup.unwraps * setup.grids[0][1].period),
+          columns(plan.bins1) {}
+
+    // The distance from `origin` to x, or to its image that lies within a period after `origin`.
+    DEVICE static Real offset(Real x, Real origin, Real period) {
+        const Real distance = x - origin;
+        return distance < 0 ? distance + period : distance >= period ? distance - period : distance;
+    }
 
     // False if the position is outside the bins, or NaN.
     DEVICE bool find(const Vector& position, int& place0, int& place1) const {
-        const Real exact0 = AXES == 2 ? fused(position.w() - origin0, scale0, (Real)0.5) : 0;
-        const Real exact1 = fused(position.x() - origin1, scale1, (Real)0.5);
+        const Real exact0 = AXES == 2 ? fused(offset(position.w(), origin0, period0), scale0, (Real)0.5) : 0;
+        const Real exact1 = fused(offset(position.x(), origin1, period1), scale1, (Real)0.5);
         if (!(exact1 >= 0 && exact1 < end1 && (AXES == 1 || (exact0 >= 0 && exact0 < end0)))) return false;
         place0 = (int)exact0;
         place1 = (int)exact1;
@@ -78,6 +88,19 @@ struct Bins {
         sums.add_small(corner + 1, (SUBDIVISIONS - down) * right);
         sums.add_small(corner + columns, down * (SUBDIVISIONS - right));
         sums.add_small(corner + columns + 1, down * right);
+    }
+
+    // The same for a sample with a weight. A weight of 1 adds UNIT in all.
+    DEVICE void add_weight(int place0, int place1, double weight, const Sums& sums) const {
+        const int corner = (place0 >> FRACTION_BITS) * columns + (place1 >> FRACTION_BITS);
+        const int down = place0 & (SUBDIVISIONS - 1), right = place1 & (SUBDIVISIONS - 1);
+        const double unit = weight * (UNIT / (SUBDIVISIONS * SUBDIVISIONS));
+#pragma unroll
+        for (int row = 0; row < AXES; ++row) {
+            const double share = unit * (row ? down : SUBDIVISIONS - down);
+            sums.add(corner + row * columns, (u64)(share * (SUBDIVISIONS - right) + 0.5));
+            sums.add(corner + row * columns + 1, (u64)(share * right + 0.5));
+        }
     }
 };
 
@@ -118,37 +141,42 @@ DEVICE void each_node_in_reach(const Setup& setup, const Axis& axis, double x, d
 
 // Adds one particle's kernel, `scale` times as wide but of the same mass, to the nodes.
 DEVICE void add_kernel(const Setup& setup, const Axis (&grid)[2], const Plan& plan, double w, double x, float scale,
-                       const Sums& sums) {
+                       float weight, const Sums& sums) {
+    const float mirror_sign = plan.mirror_sign;
     const auto add_to_row = [&](int start, double centre, float height) {
         const double steepness = 1 / (plan.width1 * scale);
-        each_node_in_reach(setup, grid[1], centre, plan.width1 * scale, [&](int node, double offset, int) {
-            sums.add(start + node, (u64)fmaf(bell(offset * steepness), height, 0.5f));
+        each_node_in_reach(setup, grid[1], centre, plan.width1 * scale, [&](int node, double offset, int mirror) {
+            const float value = bell(offset * steepness) * (mirror ? mirror_sign * height : height);
+            sums.add(start + node, (u64)(i64)rintf(value));
         });
     };
-    if (AXES == 1) return add_to_row(0, x, UNIT / scale);
+    if (AXES == 1) return add_to_row(0, x, weight * UNIT / scale);
     // Along each row, a correlated kernel is a 1-D Gaussian whose centre slides. A mirror image tilts the other way.
     each_node_in_reach(setup, grid[0], w, plan.width0 * scale, [&](int row, double offset, int is_mirrored) {
-        const float height = UNIT / (scale * scale) * bell(offset / (plan.width0 * scale));
+        float height = weight * UNIT / (scale * scale) * bell(offset / (plan.width0 * scale));
+        if (is_mirrored) height *= mirror_sign;
         add_to_row(row * (int)grid[1].size, x + plan.slope * (is_mirrored ? -offset : offset), height);
     });
 }
 
-// Calls f(position) for each living particle in this thread's share of `count` positions.
+// Calls f(position, weight) for each living particle in this thread's share of the `count` from `start` on.
 template <class F>
-DEVICE void each_living(const Vector* __restrict__ positions, int count, F f) {
+DEVICE void each_living(const Setup& setup, const Vector* __restrict__ positions, Numbers weights, int start, int count,
+                        F f) {
 #pragma unroll 1
-    for (int index = threadIdx.x; index < count; index += DEPOSIT_THREADS) {
+    for (int index = start + threadIdx.x; index < start + count; index += DEPOSIT_THREADS) {
         const Vector position = positions[index];
-        if (position.x() == position.x()) f(position);
+        const double weight = weight_of(setup, weights, index);
+        if (position.x() == position.x() && weight > 0) f(position, weight);
     }
 }
 
 // A frame's pilot estimate at a particle. It is a sum of kernels of height 1, the particle's own among them, so it is
-// at least 1.
-DEVICE float pilot_at(const Setup& setup, const double* pilots, int frame, const Vector& position) {
+// at least the particle's weight.
+DEVICE float pilot_at(const Setup& setup, const double* pilots, int frame, const Vector& position, double weight) {
     const Axis(&grid)[2] = setup.grids[1];
     const double* pilot = pilots + frame * grid[0].size * grid[1].size;
-    return fmaxf(interpolate_at(setup, grid, pilot, position.w(), position.x()), 1.0f);
+    return fmax(interpolate_at(setup, grid, pilot, position.w(), position.x()), fmax(weight, MIN_PILOT));
 }
 
 // Block (i, j) owns the i-th run of `block_particles` particles at frame `first` + j. The longer a run is, the fewer
@@ -157,15 +185,18 @@ DEVICE float pilot_at(const Setup& setup, const double* pilots, int frame, const
 // The `action` BIN means: as the frame's plan says. `on_pilot` picks the grid. `positions` and `sums` start at frame
 // `first`, and the other arrays at frame 0. A frame's sums are one for each node, and then Setup::bin_capacity bins.
 extern "C" __global__ void __launch_bounds__(DEPOSIT_THREADS, DEPOSIT_BLOCKS)
-deposit(const double* __restrict__ tables, const Real* __restrict__ positions, int count, int block_particles,
-        int first, int action, int on_pilot, const double* __restrict__ moments, const double* __restrict__ plans,
-        const double* __restrict__ pilots, unsigned long long* log_sums, unsigned long long* sums) {
+deposit(const double* __restrict__ tables, const Real* __restrict__ positions,
+        const double* __restrict__ double_weights, const float* __restrict__ float_weights, int count,
+        int block_particles, int first, int action, int on_pilot, const double* __restrict__ moments,
+        const double* __restrict__ plans, const double* __restrict__ pilots, unsigned long long* log_sums,
+        unsigned long long* sums) {
     __shared__ unsigned shared[SHARED_SUMS];
     const Setup& setup = *(const Setup*)tables;
     const Axis(&grid)[2] = setup.grids[on_pilot];
     const int frame = first + blockIdx.y;
     const int start = blockIdx.x * block_particles;
-    const Vector* run = (const Vector*)positions + (i64)blockIdx.y * count + start;
+    const Vector* particles = (const Vector*)positions + (i64)blockIdx.y * count;
+    const Numbers weights{double_weights, float_weights};
     const int length = min(block_particles, count - start);
     const Plan& plan = ((const Plan*)plans)[frame];
     if (action != NEAREST && plan.action == NOTHING) return;
@@ -173,8 +204,8 @@ deposit(const double* __restrict__ tables, const Real* __restrict__ positions, i
 
     if (action == LOG_PILOT) {
         u64 total = 0;
-        each_living(run, length, [&](const Vector& position) {
-            total += (u64)(logf(pilot_at(setup, pilots, frame, position)) * UNIT + 0.5f);
+        each_living(setup, particles, weights, start, length, [&](const Vector& position, double weight) {
+            total += (u64)(i64)rintf((float)weight * logf(pilot_at(setup, pilots, frame, position, weight)) * UNIT);
         });
         total = warp_sum(total);
         if (threadIdx.x % 32 == 0) atomicAdd(log_sums + frame, total);
@@ -187,7 +218,17 @@ deposit(const double* __restrict__ tables, const Real* __restrict__ positions, i
         const int size = plan.bins0 * plan.bins1;
         const Sums in_bins{node_sums + nodes, shared, size <= SHARED_SUMS};
         in_bins.clear_copy(size);
-        const bool has_strays = add_to_bins(Bins(plan), run, length, in_bins);
+        const Bins bins(setup, plan);
+        bool has_strays = false;
+        if (setup.has_weights) {
+            each_living(setup, particles, weights, start, length, [&](const Vector& position, double weight) {
+                int place0, place1;
+                if (bins.find(position, place0, place1)) bins.add_weight(place0, place1, weight, in_bins);
+                else has_strays = true;
+            });
+        } else {
+            has_strays = add_to_bins(bins, particles + start, length, in_bins);
+        }
         in_bins.flush_copy(size);
         if (!has_strays) return;
     }
@@ -196,21 +237,24 @@ deposit(const double* __restrict__ tables, const Real* __restrict__ positions, i
     const Sums at_nodes{node_sums, shared, action != BIN && nodes <= SHARED_SUMS};
     float typical_pilot = 1;  // The geometric mean.
     if (action == ADAPTIVE) {
-        typical_pilot = expf((float)log_sums[frame] / UNIT / (float)((const Moments*)moments)[frame].count);
+        typical_pilot = expf((float)(i64)log_sums[frame] / UNIT / (float)((const Moments*)moments)[frame].count);
     }
     at_nodes.clear_copy(nodes);
-    each_living(run, length, [&](const Vector& position) {
+    each_living(setup, particles, weights, start, length, [&](const Vector& position, double weight) {
         if (action == NEAREST) {
             const int row = AXES == 2 ? nearest_node(setup, grid[0], position.w()) : 0;
             const int column = nearest_node(setup, grid[1], position.x());
-            if (row >= 0 && column >= 0) at_nodes.add_small(row * (int)grid[1].size + column, 1);
+            if (row < 0 || column < 0) return;
+            const int node = row * (int)grid[1].size + column;
+            if (setup.has_weights) at_nodes.add(node, (u64)(weight * histogram_unit(setup) + 0.5));
+            else at_nodes.add_small(node, 1);
             return;
         }
         int place0, place1;
-        if (action == BIN && Bins(plan).find(position, place0, place1)) return;
+        if (action == BIN && Bins(setup, plan).find(position, place0, place1)) return;
         float scale = 1;
-        if (action == ADAPTIVE) scale = sqrtf(typical_pilot / pilot_at(setup, pilots, frame, position));  // Abramson.
-        add_kernel(setup, grid, plan, position.w(), position.x(), scale, at_nodes);
+        if (action == ADAPTIVE) scale = sqrtf(typical_pilot / pilot_at(setup, pilots, frame, position, weight));
+        add_kernel(setup, grid, plan, position.w(), position.x(), scale, weight, at_nodes);
     });
     at_nodes.flush_copy(nodes);
 }

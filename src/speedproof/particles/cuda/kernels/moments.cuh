@@ -62,5 +62,6 @@ DEVICE Moments tile_moments(const Setup& setup, const WarpMoments (&warps)[TILE_
             tile.cross += warp.cross + gap0 * warp.sum1 + gap1 * total0;
         }
     }
+    tile.squared_weights = tile.count;
     return tile;
 }

@@ -13,6 +13,7 @@ constexpr int SUBDIVISIONS = 1 << FRACTION_BITS;  // A place between two bins is
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr float UNIT = 16777216.0f;  // What a kernel's peak, or a logarithm of 1, adds to a sum.
 constexpr double REACH = 6;          // A kernel is cut off this many standard deviations out.
+constexpr double MIN_PILOT = 1e-3;   // As in numerics/constants.py.
 constexpr double MAX_VALUE = 1e60;
 constexpr double PI = 3.14159265358979323846;
 
@@ -36,23 +37,29 @@ struct Setup {
     Axis grids[2][2];  // The result's, then the pilot's.
     i64 axes;
     i64 allows_nan;         // Whether a NaN among a caller's points is an absorbed particle, and no fault.
-    i64 cumulative, drift;  // Offsets into the tables; 0 for a caller's points, which don't walk.
+    i64 cumulative, drift, substeps;  // Offsets into the tables; 0 for a caller's points, which don't walk.
     i64 bandwidth;
     i64 bin_capacity;  // The bins that each frame has room for.
+    i64 unwraps;         // Whether the particles are measured from their circular mean.
+    i64 starts_at_wall;  // Whether frame 0 adds its mirror images, even at an absorbing wall.
+    i64 has_weights;
     u64 seed;
     double noise[2];   // The standard deviation of a step.
     double shift[2];   // A point near the particles, about which their moments are summed.
     double widths[2];  // A numeric bandwidth.
     double spacing[2], count_multiplier, narrow_variance;  // For a rule: see numerics/density.py.
-    double bins_per_width;
+    double bins_per_width, min_bins_per_width, cached_bins;  // See `choose_fineness` there.
+    double largest_gaps[2];  // Between the result's nodes.
+    double weight_scale;     // It brings the mean of a caller's weights to 1.
     double count;      // All the call's particles, the absorbed among them.
     double cell_size;  // The caller's measure of a unit length or area, since a walk is measured in cells.
 };
 
-// The living particles of one frame, as sums about Setup::shift.
+// The living particles of one frame, as sums about Setup::shift or the frame's centre. `count` sums their weights.
 struct Moments {
-    double count, sum0, sum1, square0, cross, square1;
+    double count, squared_weights, sum0, sum1, square0, cross, square1;
 };
+constexpr int MOMENT_WORDS = sizeof(Moments) / sizeof(double);
 
 // What `deposit` does at one frame.
 struct Plan {
@@ -61,6 +68,7 @@ struct Plan {
     double origin0, origin1, scale0, scale1;
     // The kernel is a Gaussian of width0 on the first axis, times one of width1 about a line of `slope`.
     double width0, slope, width1;
+    double mirror_sign;  // -1 where mirror images are subtracted, else 1.
 };
 
 #define DEVICE __device__ __forceinline__
@@ -72,6 +80,14 @@ struct Numbers {
 
     DEVICE double operator[](i64 index) const { return doubles ? doubles[index] : floats[index]; }
 };
+
+// A sample's weight, scaled to a mean of 1. Both pointers are null if there are no weights.
+DEVICE double weight_of(const Setup& setup, Numbers weights, i64 index) {
+    return setup.has_weights ? weights[index] * setup.weight_scale : 1;
+}
+
+// What a weight of 1 adds to a histogram. All the weights together add 2^62.
+DEVICE double histogram_unit(const Setup& setup) { return setup.has_weights ? 0x1p62 / setup.count : 1; }
 
 // Whether a caller's point can't be used.
 DEVICE bool is_bad(const Setup& setup, double w, double x) {

@@ -10,14 +10,15 @@ DEVICE float gather_row(const Axis& axis, const Plan& plan, const u64* row, doub
     const float steepness = 1 / (width * plan.scale1);
     const float reach_in_bins = reach * plan.scale1;
     float total = 0;
-    each_image(axis, x, origin - reach, origin + plan.bins1 / plan.scale1 + reach, [&](double place, int) {
+    each_image(axis, x, origin - reach, origin + plan.bins1 / plan.scale1 + reach, [&](double place, int mirror) {
+        const float sign = mirror ? plan.mirror_sign : 1;
         // Distances are measured from the bin under the node, so that float is precise enough for them.
         const double centre = (place - origin) * plan.scale1;
         const int middle = (int)centre;
         const int last = min(middle + (int)reach_in_bins + 1, (int)plan.bins1 - 1);
         const float fraction = centre - middle;
         for (int bin = max(middle - (int)reach_in_bins, 0) + threadIdx.x % NODE_LANES; bin <= last; bin += NODE_LANES) {
-            total = fmaf(bell((bin - middle - fraction) * steepness), (float)row[bin], total);
+            total = fmaf(bell((bin - middle - fraction) * steepness), sign * (float)row[bin], total);
         }
     });
     return total;
@@ -26,11 +27,12 @@ DEVICE float gather_row(const Axis& axis, const Plan& plan, const u64* row, doub
 // This lane's part of the sum of kernels of height 1 at one node.
 DEVICE float gather(const Setup& setup, const Axis (&grid)[2], const Plan& plan, const u64* bins, int row, int column) {
     const double x = table(setup, grid[1].nodes)[column];
+    const double unit = setup.has_weights ? UNIT : setup.axes == 1 ? SUBDIVISIONS : SUBDIVISIONS * SUBDIVISIONS;
     const double blur1 = 1 / (6 * plan.scale1 * plan.scale1);
     if (setup.axes == 1) {
         const double width = sqrt(plan.width1 * plan.width1 - blur1);
         // The narrower kernel is taller, to keep its mass.
-        return gather_row(grid[1], plan, bins, x, 0, width) * (float)(plan.width1 / width / SUBDIVISIONS);
+        return gather_row(grid[1], plan, bins, x, 0, width) * (float)(plan.width1 / width / unit);
     }
 
     // Taking the bins' variance off the first axis changes the slope and the width about it, but not the covariance.
@@ -44,16 +46,18 @@ DEVICE float gather(const Setup& setup, const Axis (&grid)[2], const Plan& plan,
     const double steepness = 1 / width0;
     const double end = plan.origin0 + plan.bins0 * gap;
     float total = 0;
-    each_image(grid[0], table(setup, grid[0].nodes)[row], plan.origin0 - reach, end + reach, [&](double place, int) {
+    const double w = table(setup, grid[0].nodes)[row];
+    each_image(grid[0], w, plan.origin0 - reach, end + reach, [&](double place, int mirror) {
+        const float sign = mirror ? plan.mirror_sign : 1;
         const double centre = (place - plan.origin0) * plan.scale0;
         const int last = min((int)(centre + reach * plan.scale0), (int)plan.bins0 - 1);
         for (int bin_row = max((int)(centre - reach * plan.scale0), 0); bin_row <= last; ++bin_row) {
             const double offset = (centre - bin_row) * gap;
-            total += bell(offset * steepness) *
+            total += sign * bell(offset * steepness) *
                      gather_row(grid[1], plan, bins + bin_row * plan.bins1, x, slope * offset, width1);
         }
     });
-    return total * (float)(plan.width0 * plan.width1 / (width0 * width1) / (SUBDIVISIONS * SUBDIVISIONS));
+    return total * (float)(plan.width0 * plan.width1 / (width0 * width1) / unit);
 }
 
 // The width of the cell round a node. The two ends of a periodic axis share the first's cell, so `node` may change.
@@ -96,12 +100,50 @@ extern "C" __global__ void smooth(const double* __restrict__ tables, int first, 
     if (action == NEAREST) {
         const double height = setup.axes == 2 ? cell_width(setup, grid[0], row) : 1;
         const double volume = height * cell_width(setup, grid[1], column);
-        value = sums[row * grid[1].size + column] / (volume * setup.count * setup.cell_size);
+        value = sums[row * grid[1].size + column] / (volume * setup.count * setup.cell_size * histogram_unit(setup));
     } else {
         // Particles outside the bins have added their kernels to the node's own sum.
         const double total_mass = (setup.axes == 2 ? 2 * PI : sqrt(2 * PI)) * plan.width0 * plan.width1 * setup.count;
-        value = (binned + sums[node] / (double)UNIT) / (on_pilot ? 1 : total_mass * setup.cell_size);
+        value = (binned + (i64)sums[node] / (double)UNIT) / (on_pilot ? 1 : total_mass * setup.cell_size);
     }
     double& total = out[(i64)first * nodes + entry];
     total = is_first_batch ? value : total + value;
+}
+
+constexpr int RESTORE_THREADS = 256;
+constexpr double MAX_MASS_GAIN = 20;  // As in numerics/constants.py.
+
+// One block for each frame of a kernel estimate between absorbing walls. It makes the density zero at the walls and
+// nowhere negative, and scales it to the surviving mass, as numerics/walls.py does. Each thread owns every n-th node.
+extern "C" __global__ void __launch_bounds__(RESTORE_THREADS)
+restore_mass(const double* __restrict__ tables, const double* __restrict__ moments, const double* __restrict__ plans,
+             double* __restrict__ density) {
+    __shared__ double warp_masses[RESTORE_THREADS / 32];
+    const Setup& setup = *(const Setup*)tables;
+    const Axis(&grid)[2] = setup.grids[0];
+    const int columns = grid[1].size, nodes = grid[0].size * columns;
+    density += (i64)blockIdx.x * nodes;
+    double mass = 0;
+    for (int node = threadIdx.x; node < nodes; node += RESTORE_THREADS) {
+        int row = node / columns, column = node % columns;
+        const bool is_wall = column % (columns - 1) == 0 || (setup.axes == 2 && row % (grid[0].size - 1) == 0);
+        const double value = is_wall ? 0 : fmax(density[node], 0.0);
+        density[node] = value;
+        mass += value * cell_width(setup, grid[1], column) * (setup.axes == 2 ? cell_width(setup, grid[0], row) : 1);
+    }
+    mass = warp_sum(mass);
+    if (threadIdx.x % 32 == 0) warp_masses[threadIdx.x / 32] = mass;
+    __syncthreads();
+
+    const double surviving = ((const Moments*)moments)[blockIdx.x].count / setup.count;
+    if (surviving == 0) return;
+    mass = 0;
+    for (const double part : warp_masses) mass += part * setup.cell_size;
+    const Plan& plan = ((const Plan*)plans)[blockIdx.x];
+    const double slide = plan.slope * plan.width0;
+    double width_in_gaps = sqrt(plan.width1 * plan.width1 + slide * slide) / setup.largest_gaps[1];
+    if (setup.axes == 2) width_in_gaps = fmin(width_in_gaps, plan.width0 / setup.largest_gaps[0]);
+    const double resolved = fmin(fmax(4 * width_in_gaps - 1, 0.0), 1.0);
+    const double gain = 1 + resolved * (surviving / fmax(mass, surviving / MAX_MASS_GAIN) - 1);
+    for (int node = threadIdx.x; node < nodes; node += RESTORE_THREADS) density[node] *= gain;
 }

@@ -34,6 +34,32 @@ DEVICE void confine(const Axis& axis, Real low, Real high, Real& x, Real& other)
     x = min(max(low + offset, low), high);
 }
 
+// As in numerics/constants.py.
+constexpr float NEGLIGIBLE_EXPONENT = 25, HOPELESS_VARIANCE = 4;
+
+// Whether a Brownian bridge touched either wall of an axis, given -log of a uniform number. See cpu/bridge.py.
+DEVICE bool has_touched(Real start, Real end, Real length, Real half_variance, float exponential) {
+    const Real to_low = start * end, to_high = (length - start) * (length - end);
+    const Real nearer = min(to_low, to_high), threshold = half_variance * exponential;
+    if (nearer < threshold) return true;
+    // Two walls are at most twice as likely to be touched as the nearer one.
+    const bool is_doubtful = nearer < threshold + (Real)0.7 * half_variance &&
+                             max(to_low, to_high) < NEGLIGIBLE_EXPONENT * half_variance;
+    if (!is_doubtful) return false;
+    if (half_variance > HOPELESS_VARIANCE * length * length) return true;
+
+    // The method of images, relative to the uniform number. So few particles get here that float is accurate enough.
+    const float steepness = length * length / half_variance, a = start / length, b = end / length;
+    const int images = (int)sqrtf(NEGLIGIBLE_EXPONENT / steepness) + 1;
+    float total = 0;
+#pragma unroll 1
+    for (int image = -images; image <= images; ++image) {
+        total += expf(exponential - steepness * (image + a) * (image + b));
+        if (image) total -= expf(exponential - steepness * image * (image + b - a));
+    }
+    return total > 1;
+}
+
 // The particles that one thread owns, each in a slot. They are GROUPS apart, so that a warp's accesses coalesce.
 struct Particles {
     i64 first_particle;  // Of the batch.
@@ -123,38 +149,80 @@ struct Particles {
         }
     }
 
-    // Takes the Euler-Maruyama step that starts at `frame`.
+    // Absorbs the particles that touched a wall of one axis on their way from `before`. `axis` is 0 for w, and 1 for x.
+    DEVICE void absorb_touching(const Setup& setup, unsigned group, int frame, int channel, int axis, Real noise,
+                                Real (&before)[PER_THREAD]) {
+        const Real length = setup.grids[0][axis].size - 1, half_variance = noise * noise / 2;
+        bool any_near = false;
+#pragma unroll
+        for (int slot = 0; slot < PER_THREAD; ++slot) {
+            const Real end = axis ? x[slot] : w[slot];
+            any_near |= min(before[slot] * end, (length - before[slot]) * (length - end)) <
+                        NEGLIGIBLE_EXPONENT * half_variance;
+        }
+        if (!any_near) return;
+        uint4 words = philox(group, frame, channel, WALL_STREAM, setup.seed);
+        each([&](int, Real& w, Real& x) {
+            if (has_touched(before[0], axis ? x : w, length, half_variance, 0.5f * minus_two_log(words.x))) {
+                w = x = not_a_number();
+            }
+            // These rotate along with the positions.
+            before[0] = before[1], before[1] = before[2], before[2] = before[3];
+            words.x = words.y, words.y = words.z, words.z = words.w;
+        });
+    }
+
+    // Takes the step that starts at `frame`, in the substeps that numerics/substeps.py planned.
+    template <bool ABSORBS>
     DEVICE void step(const Setup& setup, const Real* __restrict__ drift, int frame) {
+        const double* plan = table(setup, setup.substeps) + 3 * (i64)frame;
+        drift += (i64)frame * setup.grids[0][0].size * setup.grids[0][1].size * AXES;
+        const int last = (int)plan[0] - 1;
+#pragma unroll 1
+        for (int index = 0; index <= last; ++index) {
+            substep<ABSORBS>(setup, drift, frame, 2 * index, plan[1 + (index == last)]);
+        }
+    }
+
+    // Takes one Euler-Maruyama substep, which lasts a `fraction` of the step.
+    template <bool ABSORBS>
+    DEVICE void substep(const Setup& setup, const Real* __restrict__ drift, int frame, int channel, double fraction) {
         const Axis(&grid)[2] = setup.grids[0];
         const int rows = grid[0].size, columns = grid[1].size;
         const unsigned group = (first_particle / TILE + blockIdx.x) * GROUPS + threadIdx.x;
-        drift += (i64)frame * rows * columns * AXES;
         const Real high0 = rows - 1, high1 = columns - 1;
-        const Real noise0 = setup.noise[0], noise1 = setup.noise[1];
+        const double root = fraction == 1 ? 1 : sqrt(fraction);
+        const Real part = fraction, noise0 = setup.noise[0] * root, noise1 = setup.noise[1] * root;
         float normals0[PER_THREAD], normals1[PER_THREAD];
-        if (AXES == 2) draw_normals(setup.seed, group, frame, 0, normals0);
-        draw_normals(setup.seed, group, frame, AXES - 1, normals1);
+        if (AXES == 2) draw_normals(setup.seed, group, frame, channel, normals0);
+        draw_normals(setup.seed, group, frame, channel + AXES - 1, normals1);
 
+        Real before_w[PER_THREAD], before_x[PER_THREAD];
         bool any_outside = false;
 #pragma unroll
         for (int slot = 0; slot < PER_THREAD; ++slot) {
+            before_w[slot] = w[slot], before_x[slot] = x[slot];
             // An absorbed particle reads the first cell, and stays NaN all the same.
             const int column = (int)min(max(x[slot], (Real)0), high1 - 1);
             const Real right = x[slot] - column;
             if (AXES == 1) {
-                x[slot] += blend(__ldg(drift + column), __ldg(drift + column + 1), right);
+                x[slot] = fused(part, blend(__ldg(drift + column), __ldg(drift + column + 1), right), x[slot]);
             } else {
                 const int row = (int)min(max(w[slot], (Real)0), high0 - 1);
                 const Vector* corner = (const Vector*)drift + (row * columns + column);
                 const Vector a = corner[0], b = corner[1], c = corner[columns], d = corner[columns + 1];
                 const Real down = w[slot] - row;
-                w[slot] += blend(blend(a.w(), b.w(), right), blend(c.w(), d.w(), right), down);
-                x[slot] += blend(blend(a.x(), b.x(), right), blend(c.x(), d.x(), right), down);
+                w[slot] = fused(part, blend(blend(a.w(), b.w(), right), blend(c.w(), d.w(), right), down), w[slot]);
+                x[slot] = fused(part, blend(blend(a.x(), b.x(), right), blend(c.x(), d.x(), right), down), x[slot]);
                 w[slot] = fused(noise0, (Real)normals0[slot], w[slot]);
                 any_outside |= w[slot] < 0 || w[slot] > high0;
             }
             x[slot] = fused(noise1, (Real)normals1[slot], x[slot]);
             any_outside |= x[slot] < 0 || x[slot] > high1;
+        }
+        if (ABSORBS) {
+            if (AXES == 2) absorb_touching(setup, group, frame, channel, 0, noise0, before_w);
+            absorb_touching(setup, group, frame, channel + AXES - 1, 1, noise1, before_x);
         }
         if (!any_outside) return;
         each([&](int, Real& w, Real& x) {
@@ -171,10 +239,11 @@ struct Particles {
 // of `positions`, since a thread touches only its own particles there. At frame 0 they are drawn.
 //
 // `positions` is (frames, particles, axes). `moments` is (frames, tiles), or null.
-extern "C" __global__ void __launch_bounds__(GROUPS, WALK_BLOCKS)
-walk(const double* __restrict__ tables, const Real* __restrict__ drift, const double* __restrict__ doubles,
-     const float* __restrict__ floats, const Real* previous, long long first_particle, int count, int first, int stop,
-     Real* positions, double* __restrict__ moments, double* __restrict__ fault) {
+template <bool ABSORBS>
+DEVICE void walk_tile(const double* __restrict__ tables, const Real* __restrict__ drift,
+                      const double* __restrict__ doubles, const float* __restrict__ floats, const Real* previous,
+                      i64 first_particle, int count, int first, int stop, Real* positions,
+                      double* __restrict__ moments, double* __restrict__ fault) {
     __shared__ WarpMoments held[HELD_FRAMES][TILE_WARPS];
     const Setup& setup = *(const Setup*)tables;
     if (!drift) drift = (const Real*)table(setup, setup.drift);
@@ -186,7 +255,7 @@ walk(const double* __restrict__ tables, const Real* __restrict__ drift, const do
     // No thread leaves early, not even one without particles, since the moments need shuffles and barriers.
     for (int frame = first; frame < stop; ++frame) {
         const int row = frame - first;
-        if (frame) particles.step(setup, drift, frame - 1);
+        if (frame) particles.step<ABSORBS>(setup, drift, frame - 1);
         particles.store((Vector*)positions + (i64)row * count);
         if (!moments) continue;
 
@@ -201,4 +270,21 @@ walk(const double* __restrict__ tables, const Real* __restrict__ drift, const do
         }
         __syncthreads();
     }
+}
+
+extern "C" __global__ void __launch_bounds__(GROUPS, WALK_BLOCKS)
+walk(const double* __restrict__ tables, const Real* __restrict__ drift, const double* __restrict__ doubles,
+     const float* __restrict__ floats, const Real* previous, long long first_particle, int count, int first, int stop,
+     Real* positions, double* __restrict__ moments, double* __restrict__ fault) {
+    walk_tile<false>(tables, drift, doubles, floats, previous, first_particle, count, first, stop, positions, moments,
+                     fault);
+}
+
+// The test at absorbing walls needs more registers, so it has a kernel of its own, with fewer blocks at once.
+extern "C" __global__ void __launch_bounds__(GROUPS, WALK_BLOCKS * 3 / 4)
+walk_absorbing(const double* __restrict__ tables, const Real* __restrict__ drift, const double* __restrict__ doubles,
+               const float* __restrict__ floats, const Real* previous, long long first_particle, int count, int first,
+               int stop, Real* positions, double* __restrict__ moments, double* __restrict__ fault) {
+    walk_tile<true>(tables, drift, doubles, floats, previous, first_particle, count, first, stop, positions, moments,
+                    fault);
 }
