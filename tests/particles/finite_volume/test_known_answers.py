@@ -163,7 +163,7 @@ def test_the_chance_of_leaving_through_each_of_two_exits(backend):
 
 
 def test_the_chance_of_leaving_a_square_through_one_side():
-    x, y = square(41)
+    x, _ = square(41)
     m0 = np.zeros_like(x)
     m0[30, 10] = 1
     _, escaped = solve(m0, 0 * x, bounds=(0, 1), T=10, Nt=1, sigma=1, boundary="absorbing", return_escaped=True)

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from speedproof.core.progress import progress
+from speedproof.cpu.memory import aligned_empty
 from speedproof.cpu.threads import run_ranges
 from speedproof.particles.finite_volume import explicit
 from speedproof.particles.finite_volume.explicit import Workspace
@@ -71,15 +72,21 @@ def _new_workspace(problem: Problem, layout: Layout, exit_count: int) -> Workspa
         U,
         mobilities=problem.coefCT * problem.dt / spacing**2,
         diffusions=np.maximum(problem.sigma**2 / 2 * problem.dt / spacing**2, _MIN_DIFFUSION),
-        velocities=np.zeros((2, axes, slot_count)),
+        velocities=_aligned_zeros((2, axes, slot_count)),
         limits=np.zeros((2, 2)),
-        rates=np.zeros((2, axes, 3, slot_count)),
-        stages=np.zeros((3, slot_count)),
+        rates=_aligned_zeros((2, axes, 3, slot_count)),
+        stages=_aligned_zeros((3, slot_count)),
         density=np.empty((problem.frames, U.shape[1])),
         escaped=np.zeros((problem.frames, exit_count)),
         mass=np.ones(1),
         cell_volume=float(spacing.prod()),
     )
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    array = aligned_empty(shape, np.float64)
+    array.fill(0)
+    return array
 
 
 def _explicit_part(work: Workspace, frame: int, max_stages: float) -> float:
@@ -101,6 +108,6 @@ def _take_explicit_steps(layout: Layout, work: Workspace, frame: int, until: flo
     while time < until:
         step = explicit.next_step(work, frame, time, until)
         for part in range(step.stages + 1):
-            run_ranges(functools.partial(explicit.take_part, layout, work, step, part), layout.vectors, stage_seconds)
+            run_ranges(functools.partial(explicit.take_part, layout, work, step, part), layout.rows, stage_seconds)
             explicit.copy_ghosts(layout, work, step, part)
         time = step.end

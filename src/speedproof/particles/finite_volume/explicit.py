@@ -71,13 +71,19 @@ def _row(array: np.ndarray, index: int) -> Pointer:
 
 
 @helper
+def _aligned(array: np.ndarray) -> Pointer:
+    """Return the first place in `array` at which a vector doesn't straddle two cache lines."""
+    return advance(data_pointer(array), -np.int64(array.ctypes.data) // array.itemsize % DOUBLE_LANES)
+
+
+@helper
 def _slots(layout: Layout, start: int, stop: int) -> tuple[int, int]:
-    return layout.first + DOUBLE_LANES * start, layout.first + DOUBLE_LANES * stop
+    return layout.first + layout.pitch * start, layout.first + layout.pitch * stop
 
 
 @kernel
 def set_rates(layout: Layout, work: Workspace, which: int, frame: int, time: float, start: int, stop: int) -> None:
-    """Compute `work.rates[which]` for a range of vectors, at `time` after the frame before `frame`."""
+    """Compute `work.rates[which]` for a range of rows, at `time` after the frame before `frame`."""
     slot_count = len(layout.volumes)
     for axis in range(len(layout.strides)):
         before = advance(_row(work.velocities, (frame + 1) % 2), axis * slot_count)
@@ -117,7 +123,7 @@ def open_frame(layout: Layout, work: Workspace, frame: int) -> None:
         # A long step is accurate if the drift covers at most a cell, and stable if the noise covers more than that.
         drift_limit += max(speed, speed**2 / work.diffusions[axis])
 
-    set_rates(layout, work, np.int64(0), frame + 1, 0.0, np.int64(0), layout.vectors)
+    set_rates(layout, work, np.int64(0), frame + 1, 0.0, np.int64(0), layout.rows)
     work.limits[frame % 2, 1] = drift_limit
     work.limits[frame % 2, 0] = fluxes.fastest_outflow(
         data_pointer(work.rates),
@@ -125,7 +131,7 @@ def open_frame(layout: Layout, work: Workspace, frame: int) -> None:
         data_pointer(layout.strides),
         axes,
         slot_count,
-        _slots(layout, 0, layout.vectors),
+        _slots(layout, 0, layout.rows),
     )
 
 
@@ -162,7 +168,20 @@ def count_stages(work: Workspace, frame: int, until: float) -> float:
 
 @kernel
 def take_part(layout: Layout, work: Workspace, step: Step, part: int, start: int, stop: int) -> None:
-    """Do one part of a step for a range of vectors. Part 0 computes the rates, and the others are the stages."""
+    """Do one part of a step for a range of rows. Part 0 computes the rates, and the others are the stages."""
+    _take_part(layout, work, step, part, start, stop, _new_lines(layout))
+
+
+@helper
+def _new_lines(layout: Layout) -> np.ndarray:
+    """Return room for the fluxes that a stage hands from row to row."""
+    return np.empty(3 * layout.pitch * (len(layout.strides) - 1) + DOUBLE_LANES)
+
+
+@helper
+def _take_part(
+    layout: Layout, work: Workspace, step: Step, part: int, start: int, stop: int, lines: np.ndarray
+) -> None:
     is_varying = len(work.U) > 1
     if part == 0:
         if is_varying and step.is_long:
@@ -191,18 +210,32 @@ def take_part(layout: Layout, work: Workspace, step: Step, part: int, start: int
         share = 1.0
     length = fraction * (step.end - step.start)
 
+    density = _stage(work, step, part - 1)
+    first, last = _slots(layout, start, stop)
+    axes = len(layout.strides)
+    # The cells' sizes are read in the row and the column of the first node, since those of a ghost have none.
+    column = (layout.node_slots[0] - layout.first) % layout.pitch
+    widths = advance(_row(layout.inverse_widths, axes - 1), layout.node_slots[0] - column)
+    heights = advance(data_pointer(layout.inverse_widths), first + column)
     fluxes.take_stage(
         _stage(work, step, part),
-        (_stage(work, step, part - 1), _stage(work, step, part - 2), data_pointer(work.stages)),
+        (density, _stage(work, step, part - 2), data_pointer(work.stages)),
         (share * growth, share * (1 - growth), 1 - share, share * growth * length),
-        (_row(work.rates, 0), _row(work.rates, 1)),
-        time,
-        data_pointer(layout.inverse_widths),
-        data_pointer(layout.strides),
-        len(layout.strides),
-        len(layout.volumes),
-        _slots(layout, start, stop),
+        _edges(work, density, time, axes - 1, 1),
+        _edges(work, density, time, 0, (axes - 1) * layout.pitch),
+        (widths, heights),
+        (first, last),
+        layout.pitch,
+        _aligned(lines),
     )
+
+
+@helper
+def _edges(work: Workspace, density: Pointer, time: float, axis: int, stride: int) -> fluxes.Edges:
+    slot_count = work.stages.shape[1]
+    start, end = _row(work.rates, 0), _row(work.rates, 1)
+    offset = 3 * axis * slot_count
+    return fluxes.Edges(density, advance(start, offset), advance(end, offset), time, np.int64(stride), slot_count)
 
 
 @helper
@@ -230,7 +263,7 @@ def close_frame(layout: Layout, work: Workspace, frame: int) -> None:
     """
     values = data_pointer(work.stages)
     mass = work.cell_volume * fluxes.clip_and_weigh(
-        values, data_pointer(layout.volumes), _slots(layout, 0, layout.vectors)
+        values, data_pointer(layout.volumes), _slots(layout, 0, layout.rows)
     )
     scale = 1.0
     if mass > 0:
@@ -246,7 +279,7 @@ def close_frame(layout: Layout, work: Workspace, frame: int) -> None:
         values[slot] *= scale
     if layout.exits.shape[1] > 0:
         work.mass[0] = work.cell_volume * fluxes.clip_and_weigh(
-            values, data_pointer(layout.volumes), _slots(layout, 0, layout.vectors)
+            values, data_pointer(layout.volumes), _slots(layout, 0, layout.rows)
         )
 
     out = _row(work.density, frame)
@@ -261,6 +294,7 @@ def take_frames(layout: Layout, work: Workspace, frame: int, max_frame_stages: f
 
     It stops before a frame that needs more than `max_frame_stages`, and after about `max_stages` in all.
     """
+    lines = _new_lines(layout)
     stages = 0
     while frame < len(work.density) and stages < max_stages:
         open_frame(layout, work, frame)
@@ -270,7 +304,7 @@ def take_frames(layout: Layout, work: Workspace, frame: int, max_frame_stages: f
         while time < 1:
             step = next_step(work, frame, time, 1.0)
             for part in range(step.stages + 1):
-                take_part(layout, work, step, part, np.int64(0), layout.vectors)
+                _take_part(layout, work, step, part, np.int64(0), layout.rows, lines)
                 if layout.ghosts.size > 0:
                     copy_ghosts(layout, work, step, part)
             stages += step.stages

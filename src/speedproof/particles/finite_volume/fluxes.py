@@ -12,9 +12,13 @@ scales F by a factor between 0 and 2, so Gibbs densities stay exact and the dens
 """
 
 import math
+from typing import NamedTuple
+
+from numba import types
+from numba.extending import intrinsic
 
 from speedproof.cpu.jit import helper, subroutine
-from speedproof.cpu.llvm import Vector
+from speedproof.cpu.llvm import Definition, Vector, define, shuffle
 from speedproof.cpu.pointers import Pointer, advance, scratch
 from speedproof.cpu.simd import DOUBLE_LANES, copy_sign, maximum, minimum, multiply_add, store
 from speedproof.cpu.simd import load_doubles as load
@@ -23,6 +27,7 @@ from speedproof.cpu.simd import splat_doubles as splat
 FORWARD, BACKWARD, LAG = range(3)
 """The rows of an axis's rates."""
 
+_LAST_LANE = DOUBLE_LANES - 1
 _MIN_PECLET = 1e-3  # Below this, lag / P is 1/12 to nine digits, and its formula would cancel.
 _MAX_EXPONENT = 64.0  # Rates in a greater ratio than exp(64) differ only after more time than the limits allow.
 _SQUARINGS = 8
@@ -153,27 +158,45 @@ def _corrected(behind: Vector, flux: Vector, ahead: Vector, lag: Vector) -> Vect
     return flux + _clip(change * splat(1 / 6), (size + size) * smallest)
 
 
-@helper
-def _rate(rates: tuple[Pointer, Pointer], offset: int, fraction: Vector, is_varying: bool) -> Vector:
-    if is_varying:
-        return _between(rates[0], rates[1], offset, fraction)
-    return load(rates[0], offset)
+@intrinsic(prefer_literal=True)
+def _window(_: object, low: Vector, high: Vector, start: types.Integer) -> Definition | None:
+    """Return one vector's worth of the lanes of `low` and then `high`, from the constant lane `start` on."""
+    if not isinstance(start, types.IntegerLiteral):
+        return None
+    lanes = range(start.literal_value, start.literal_value + DOUBLE_LANES)
+    return define(low, [low, low, start], lambda builder, _, low, high, _start: shuffle(builder, low, high, lanes))
+
+
+class Edges(NamedTuple):
+    """What a stage reads along one axis."""
+
+    density: Pointer
+    start_rates: Pointer
+    end_rates: Pointer
+    time: float
+    """Where the rates are taken, on the line through `start_rates` at 0 and `end_rates` at 1."""
+    stride: int
+    slot_count: int
 
 
 @helper
-def _flux(
-    density: Pointer,
-    rates: tuple[Pointer, Pointer],
-    row: int,
-    slot: int,
-    stride: int,
-    slot_count: int,
-    fraction: Vector,
-    is_varying: bool,
-) -> Vector:
-    forward = _rate(rates, (row + FORWARD) * slot_count + slot, fraction, is_varying)
-    backward = _rate(rates, (row + BACKWARD) * slot_count + slot, fraction, is_varying)
-    return forward * load(density, slot) - backward * load(density, slot + stride)
+def _rate(edges: Edges, row: int, slot: int) -> Vector:
+    offset = row * edges.slot_count + slot
+    if edges.time == 0:
+        return load(edges.start_rates, offset)
+    return _between(edges.start_rates, edges.end_rates, offset, splat(edges.time))
+
+
+@helper
+def _flux(edges: Edges, slot: int) -> Vector:
+    forwards = _rate(edges, FORWARD, slot) * load(edges.density, slot)
+    return forwards - _rate(edges, BACKWARD, slot) * load(edges.density, slot + edges.stride)
+
+
+@helper
+def _corrected_flux(edges: Edges, slot: int) -> Vector:
+    behind, ahead = _flux(edges, slot - edges.stride), _flux(edges, slot + edges.stride)
+    return _corrected(behind, _flux(edges, slot), ahead, _rate(edges, LAG, slot))
 
 
 @subroutine
@@ -181,41 +204,59 @@ def take_stage(
     out: Pointer,
     terms: tuple[Pointer, Pointer, Pointer],
     weights: tuple[float, float, float, float],
-    rates: tuple[Pointer, Pointer],
-    time: float,
-    inverse_widths: Pointer,
-    strides: Pointer,
-    axes: int,
-    slot_count: int,
+    along: Edges,
+    across: Edges,
+    inverse_widths: tuple[Pointer, Pointer],
     slots: tuple[int, int],
+    pitch: int,
+    lines: Pointer,
 ) -> None:
     """Write a weighted sum of three densities, `terms`, and of the rate of change of the first of them.
 
-    The rates are taken at `time` on the line through the two `rates`, which are at 0 and 1. Both nodes of an edge work
-    out its flux, so ranges of slots are independent. `out` may be the second or the third term.
-    """
-    density = terms[0]
-    fraction = splat(time)
-    is_varying = time != 0
-    for slot in range(slots[0], slots[1], DOUBLE_LANES):
-        change = splat(0.0)
-        for axis in range(axes):
-            stride = strides[axis]
-            row = 3 * axis
-            far_behind = _flux(density, rates, row, slot - 2 * stride, stride, slot_count, fraction, is_varying)
-            behind = _flux(density, rates, row, slot - stride, stride, slot_count, fraction, is_varying)
-            ahead = _flux(density, rates, row, slot, stride, slot_count, fraction, is_varying)
-            far_ahead = _flux(density, rates, row, slot + stride, stride, slot_count, fraction, is_varying)
-            lags = (row + LAG) * slot_count + slot
-            inflow = _corrected(far_behind, behind, ahead, _rate(rates, lags - stride, fraction, is_varying))
-            outflow = _corrected(behind, ahead, far_ahead, _rate(rates, lags, fraction, is_varying))
-            change = multiply_add(inflow - outflow, load(inverse_widths, axis * slot_count + slot), change)
+    `slots` are whole rows of `pitch` slots. The edges lie `along` the rows and `across` them; a 1-D grid has a stride
+    of 0 across. `inverse_widths` point to a row of the cells' widths, and to a column of their heights. `out` may be the second or
+    the third term.
 
-        total = change * splat(weights[3])
-        total = multiply_add(load(terms[0], slot), splat(weights[0]), total)
-        total = multiply_add(load(terms[1], slot), splat(weights[1]), total)
-        total = multiply_add(load(terms[2], slot), splat(weights[2]), total)
-        store(out, slot, (total + splat(_FLUSH)) - splat(_FLUSH))
+    Each flux is computed once. Those along a row are handed on in registers, and those across in `lines`, which has
+    room for three rows. A range first works out the fluxes just before it, so ranges are independent.
+    """
+    first, stop = slots
+    has_rows = across.stride > 0
+    if has_rows:
+        for column in range(0, pitch, DOUBLE_LANES):
+            store(lines, 3 * column, _flux(across, first - pitch + column))
+            store(lines, 3 * column + DOUBLE_LANES, _flux(across, first + column))
+            store(lines, 3 * column + 2 * DOUBLE_LANES, _corrected_flux(across, first - pitch + column))
+    previous = _flux(along, first - DOUBLE_LANES)
+    current = _flux(along, first)
+    previous_outflow = _corrected_flux(along, first - DOUBLE_LANES)
+
+    for row_start in range(first, stop, pitch):
+        inverse_height = splat(inverse_widths[1][row_start - first])
+        for column in range(0, pitch, DOUBLE_LANES):
+            slot = row_start + column
+            following = _flux(along, slot + DOUBLE_LANES)
+            behind, ahead = _window(previous, current, _LAST_LANE), _window(current, following, 1)
+            outflow = _corrected(behind, current, ahead, _rate(along, LAG, slot))
+            change = (_window(previous_outflow, outflow, _LAST_LANE) - outflow) * load(inverse_widths[0], column)
+            previous, current, previous_outflow = current, following, outflow
+
+            if has_rows:
+                line = advance(lines, 3 * column)
+                behind, flux, inflow = load(line, 0), load(line, DOUBLE_LANES), load(line, 2 * DOUBLE_LANES)
+                ahead = _flux(across, slot + pitch)
+                outflow = _corrected(behind, flux, ahead, _rate(across, LAG, slot))
+                change = multiply_add(inflow - outflow, inverse_height, change)
+                store(line, 0, flux)
+                store(line, DOUBLE_LANES, ahead)
+                store(line, 2 * DOUBLE_LANES, outflow)
+
+            total = multiply_add(change, splat(weights[3]), splat(_FLUSH))
+            total = multiply_add(load(terms[0], slot), splat(weights[0]), total)
+            total = multiply_add(load(terms[1], slot), splat(weights[1]), total)
+            if weights[2] != 0:
+                total = multiply_add(load(terms[2], slot), splat(weights[2]), total)
+            store(out, slot, total - splat(_FLUSH))
 
 
 @subroutine

@@ -98,7 +98,7 @@ class ImplicitStepper:
     def _factors_at(self, frame: int, end: Fraction, length: Fraction) -> Factors:
         """Return the factors for a backward Euler step of `length` that ends at the time `end`."""
         if len(self._work.U) > 1:
-            explicit.set_rates(self._layout, self._work, 0, frame, float(end), 0, self._layout.vectors)
+            explicit.set_rates(self._layout, self._work, 0, frame, float(end), 0, self._layout.rows)
             return self._factorise(length)
         if length not in self._factors:
             self._factors[length] = self._factorise(length)

@@ -6,6 +6,7 @@ axis leaves out its last node, and has ghosts at both ends, which repeat the nod
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +23,10 @@ class Layout(NamedTuple):
 
     first: int
     """The first slot that the kernels compute."""
-    vectors: int
-    """The number of vectors of slots that they compute."""
+    rows: int
+    """The number of rows that they compute. A 1-D grid is one row."""
+    pitch: int
+    """The slots of a row. It is padded with empty ones to whole vectors."""
     strides: np.ndarray
     """(axes,): the distance in slots to the next node."""
     node_slots: np.ndarray
@@ -70,19 +73,28 @@ def _flat_indices(indices: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarr
     return indices[0][:, None] * shape[1] + indices[1]
 
 
+def _padded(slots: int) -> int:
+    """Round up to whole vectors, but not to a multiple of 8 of them: rows that far apart compete for the cache."""
+    vectors = math.ceil(slots / DOUBLE_LANES)
+    if vectors % 8 == 0:
+        vectors += 1
+    return vectors * DOUBLE_LANES
+
+
 def lay_out(domain: Domain) -> Layout:
     """Return the flat arrays of `domain`."""
     shape = domain.blocked.shape
     axes = [_axis(size, is_periodic) for size, is_periodic in zip(shape, domain.periodic, strict=True)]
     padded_shape = tuple(len(axis.nodes) for axis in axes)
-    strides = np.array([*padded_shape[1:], 1])
+    rows, columns = (1, *padded_shape)[-2:]
+    pitch = _padded(columns)
+    strides = np.array([pitch, 1][-len(axes) :])
     nodes = _flat_indices([axis.nodes for axis in axes], shape)
-    first = DOUBLE_LANES * -(-2 * int(strides[0]) // DOUBLE_LANES)
-    vectors = -(-nodes.size // DOUBLE_LANES)
-    slot_count = 2 * first + vectors * DOUBLE_LANES
+    first = _padded(2 * (int(strides[0]) + DOUBLE_LANES))
+    slot_count = _padded(2 * first + rows * pitch)
 
     def as_grid(flat: np.ndarray) -> np.ndarray:
-        return flat[first : first + nodes.size].reshape(padded_shape)
+        return flat[first : first + rows * pitch].reshape(*padded_shape[:-1], pitch)[..., :columns]
 
     volumes = np.zeros(slot_count)
     as_grid(volumes)[:] = functools.reduce(np.multiply.outer, [axis.widths for axis in axes])
@@ -106,16 +118,17 @@ def lay_out(domain: Domain) -> Layout:
         widths = axis.widths.reshape(-1, *[1] * (len(axes) - 1 - number))
         np.divide(1.0, widths, out=as_grid(inverse_widths[number]), where=is_real)
 
-    node_slots = first + _flat_indices([axis.places for axis in axes], padded_shape).ravel()
-    ghosts = np.flatnonzero(~is_real)
-    exits = np.flatnonzero(is_exit & is_real)
+    node_slots = first + _flat_indices([axis.places for axis in axes], (rows, pitch)).ravel()
+    slots = as_grid(np.arange(slot_count))
+    is_exit &= is_real
     return Layout(
         first,
-        vectors,
+        rows,
+        pitch,
         strides,
         node_slots,
-        ghosts=np.array([first + ghosts, node_slots[nodes.ravel()[ghosts]]]),
-        exits=np.array([first + exits, exit_numbers.ravel()[exits]]),
+        ghosts=np.array([slots[~is_real], node_slots[nodes[~is_real]]]),
+        exits=np.array([slots[is_exit], exit_numbers[is_exit]]),
         edge_nodes=edge_nodes,
         gates=gates,
         inverse_widths=inverse_widths,
