@@ -8,6 +8,7 @@ from scipy import integrate, special
 
 from speedproof import particles
 from speedproof.particles import synthetic
+from speedproof.particles.finite_volume import cpu
 from speedproof.particles.synthetic import normal
 
 from particles.solving import peak_error
@@ -54,11 +55,16 @@ def test_ornstein_uhlenbeck_however_few_frames_are_asked_for(backend, Nt):
 
 
 def test_ornstein_uhlenbeck_converges_at_second_order():
-    # The coarse grids take short steps, the middle ones long steps, and the finest one implicit steps.
-    errors = [ornstein_uhlenbeck_error(nodes, Nt=1) for nodes in (101, 201, 401, 801, 1601, 3201)]
-    assert errors[0] < 2e-3
-    assert orders(errors).mean() == pytest.approx(2, abs=0.2)
-    assert orders(errors).min() > 1
+    assert orders([ornstein_uhlenbeck_error(nodes) for nodes in (101, 201, 401, 801)]).min() > 1.9
+
+
+def test_implicit_steps_converge_at_second_order(monkeypatch):
+    monkeypatch.setattr(cpu, "_FRAME_STAGES_RANGE", (3, 3))  # So that they take nearly all of the way.
+    assert orders([ornstein_uhlenbeck_error(nodes) for nodes in (201, 401, 801)]) == pytest.approx(2, abs=0.3)
+
+
+def test_a_very_fine_grid_is_accurate_in_a_single_frame():
+    assert ornstein_uhlenbeck_error(8001, Nt=1) < 1e-6
 
 
 def test_ornstein_uhlenbeck_in_two_dimensions_with_unequal_spacings():
@@ -70,8 +76,8 @@ def test_ornstein_uhlenbeck_in_two_dimensions_with_unequal_spacings():
         exact = along_x[:, :, None] * along_y[:, None, :]
         m = solve(exact[0], x[:, None] ** 2 + 2 * y**2, bounds=[(-2, 3), (-2.5, 1.5)], T=1, Nt=2, sigma=0.5)
         errors.append(peak_error(m, exact))
-    assert errors[1] < 2e-3
-    assert orders(errors) == pytest.approx(2, abs=0.2)
+    assert errors[1] < 1e-3
+    assert orders(errors) > 1.9
 
 
 def test_a_negative_coefficient_drives_the_density_uphill():

@@ -6,6 +6,7 @@ import pytest
 from speedproof import InputError, device, particles
 from speedproof.cpu import threads
 from speedproof.device.emulator import ForeignArray
+from speedproof.errors import SpeedproofWarning
 from speedproof.particles.finite_volume import cpu
 
 from particles.solving import SMALL_PROBLEM, peak_error
@@ -51,6 +52,7 @@ def masses(density, bounds):
     return density
 
 
+@pytest.mark.filterwarnings("ignore:the density may be smeared")
 @pytest.mark.parametrize("seed", range(60))
 def test_mass_is_conserved_and_never_negative_at_any_scale(seed):
     rng = np.random.default_rng(seed)
@@ -131,6 +133,16 @@ def test_threads_change_no_bit(monkeypatch, sigma):
     monkeypatch.setattr(threads, "_MIN_SECONDS_PER_THREAD", 1e-12)
     monkeypatch.setattr(threads, "thread_count", lambda: 3)
     assert (solve(**problem) == expected).all()
+
+
+def test_smearing_beside_a_cliff_gets_a_warning_and_an_obstacle_cures_it():
+    x = np.linspace(0, 1, 101)
+    problem = {"m0": np.exp(-200 * (x - 0.2) ** 2), "Nt": 5, "bounds": (0, 1), "T": 0.4, "boundary": "reflecting"}
+    with pytest.warns(SpeedproofWarning, match="may be smeared"):
+        smeared = solve(**problem, U=1e6 * (x > 0.9) - 2 * x, sigma=0)
+    sharp = solve(**problem, U=-2 * x, obstacles=x > 0.9, sigma=0)
+    assert smeared[-1].max() < 0.7 * sharp[0].max()
+    assert sharp[-1].max() > 0.9 * sharp[0].max()
 
 
 def test_inputs_are_left_unchanged():

@@ -128,7 +128,8 @@ def solve_fp_system(
     Warns
     -----
     SpeedproofWarning
-        If the kernel is so narrow that the nodes miss the mass by more than 10%.
+        If the kernel is so narrow that the nodes miss the mass by more than 10%, or if the grid method smears out a
+        density that travels with little noise past a cliff in `U`.
 
     Examples
     --------
@@ -165,6 +166,7 @@ def solve_fp_system(
             problem = _require_grid_problem(m0, U, bounds=bounds, T=T, sigma=sigma, coefCT=coefCT, Nt=Nt)
             domain = require_domain(problem.grid, boundary, obstacles=obstacles, exits=exits)
             flow = grid_solver.solve(problem, domain, backend)
+            grid_solver.warn_if_smeared(flow)
             solution = as_kind_of(on_device, flow.density, keep_on_gpu=keep_on_gpu)
             if not return_escaped:
                 return solution

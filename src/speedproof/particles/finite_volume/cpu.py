@@ -15,7 +15,7 @@ from speedproof.particles.finite_volume.types import Domain, Flow
 from speedproof.particles.types import Problem
 
 _MIN_DIFFUSION = 1e-60  # In place of none, so that the Péclet numbers are finite.
-_SECONDS_PER_EDGE = 6e-10  # In one stage.
+_SECONDS_PER_EDGE = 1e-9  # In one stage.
 _SECONDS_PER_CALL = 0.1  # A kernel returns to Python about this often, for Ctrl-C and the progress bar.
 _MAX_SERIAL_SLOTS = 2**15  # Up to this size, whole frames run in one kernel.
 # A frame that needs more stages than this is left to implicit steps. They smear out a density that travels with
@@ -36,14 +36,17 @@ def evolve(problem: Problem, domain: Domain, start: np.ndarray) -> Flow:
     fewest, most = _FRAME_STAGES_RANGE
     max_frame_stages = float(min(max(_STAGES_PER_NODE_OF_AN_AXIS * max(shape), fewest), most))
     stage_seconds = _SECONDS_PER_EDGE * layout.inverse_widths.size
-    implicit_stepper = functools.cache(lambda: ImplicitStepper(layout, work, shape, domain.periodic))
+    implicit_stepper = None  # It is costly to set up, and most problems never need it.
 
     def take_frame(frame: int) -> None:
+        nonlocal implicit_stepper
         explicit.open_frame(layout, work, frame)
         until = _explicit_part(work, frame, max_frame_stages)
         _take_explicit_steps(layout, work, frame, until, stage_seconds)
         if until < 1:
-            implicit_stepper().finish_frame(frame, until)
+            if implicit_stepper is None:
+                implicit_stepper = ImplicitStepper(layout, work, shape, domain.periodic)
+            implicit_stepper.finish_frame(frame, until)
         explicit.close_frame(layout, work, frame)
 
     frame = 1
@@ -57,7 +60,8 @@ def evolve(problem: Problem, domain: Domain, start: np.ndarray) -> Flow:
                 reached += 1
             advance(reached - frame)
             frame = reached
-    return Flow(work.density.reshape(-1, *shape), work.escaped)
+    is_smeared = implicit_stepper is not None and implicit_stepper.has_smeared
+    return Flow(work.density.reshape(-1, *shape), work.escaped, is_smeared)
 
 
 def _new_workspace(problem: Problem, layout: Layout, exit_count: int) -> Workspace:
@@ -65,28 +69,27 @@ def _new_workspace(problem: Problem, layout: Layout, exit_count: int) -> Workspa
     if U.strides[0] == 0 or ((U[0] == U[-1]).all() and (U[1:] == U[0]).all()):
         U = U[:1]
     # Numba would compile the kernels again for an array that is read-only or strided.
-    U = np.require(U, np.float64, ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"]).reshape(len(U), -1)
+    if not U.flags.carray or U.dtype != np.float64:
+        U = np.array(U, np.float64, order="C")
+    U = U.reshape(len(U), -1)
     spacing = problem.grid.spacing
     axes, slot_count = layout.inverse_widths.shape
+    # One block holds the arrays that the kernels read in vectors, so that they all start on a cache line.
+    block = aligned_empty((8 * axes + 3, slot_count), np.float64)
+    block.fill(0)
     return Workspace(
         U,
         mobilities=problem.coefCT * problem.dt / spacing**2,
         diffusions=np.maximum(problem.sigma**2 / 2 * problem.dt / spacing**2, _MIN_DIFFUSION),
-        velocities=_aligned_zeros((2, axes, slot_count)),
+        velocities=block[: 2 * axes].reshape(2, axes, -1),
         limits=np.zeros((2, 2)),
-        rates=_aligned_zeros((2, axes, 3, slot_count)),
-        stages=_aligned_zeros((3, slot_count)),
+        rates=block[2 * axes : -3].reshape(2, axes, 3, -1),
+        stages=block[-3:],
         density=np.empty((problem.frames, U.shape[1])),
         escaped=np.zeros((problem.frames, exit_count)),
         mass=np.ones(1),
         cell_volume=float(spacing.prod()),
     )
-
-
-def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
-    array = aligned_empty(shape, np.float64)
-    array.fill(0)
-    return array
 
 
 def _explicit_part(work: Workspace, frame: int, max_stages: float) -> float:

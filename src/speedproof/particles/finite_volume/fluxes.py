@@ -7,8 +7,9 @@ Lengths are in spacings, and times in frames. The Scharfetter-Gummel flux along 
 The two rates are in the ratio exp(P), where P = velocity / diffusion is the cell Péclet number, so F is zero for a
 Gibbs density. But F is the flux at a point that lies `lag` = 1/2 - 1/P + 1/(exp(P) - 1) spacings upwind of the edge's
 middle. With little noise the lag is 1/2, and F is the first-order upwind flux, which smears a density out. Two
-corrections move it back to the middle: one for the slope of the velocity, and one for the slope of F itself. Each only
-scales F by a factor between 0 and 2, so Gibbs densities stay exact and the density stays non-negative.
+corrections move it back to the middle: one for the slope of the velocity, and one for the slope and the curvature of F
+itself, which also removes most of the error where the noise dominates. Each only scales F by a factor between 0 and 2,
+so Gibbs densities stay exact and the density stays non-negative.
 """
 
 import math
@@ -30,6 +31,7 @@ FORWARD, BACKWARD, LAG = range(3)
 _LAST_LANE = DOUBLE_LANES - 1
 _MIN_PECLET = 1e-3  # Below this, lag / P is 1/12 to nine digits, and its formula would cancel.
 _MAX_EXPONENT = 64.0  # Rates in a greater ratio than exp(64) differ only after more time than the limits allow.
+_CURVATURE_ALLOWANCE = 1 / 3  # What the correction for the curvature adds to the shortest wave's flux.
 _SQUARINGS = 8
 # The Taylor series of (exp(x) - 1) / x, with the highest power first. It is exact to rounding for |x| <= 1/4.
 _SERIES = tuple(1 / math.factorial(k) for k in range(12, 0, -1))
@@ -129,8 +131,9 @@ def fastest_outflow(
         for axis in range(axes):
             ahead = advance(rates, 3 * axis * slot_count + slot)
             behind = advance(ahead, -strides[axis])
-            forward = load(ahead, FORWARD * slot_count) * _greatest_correction(load(ahead, LAG * slot_count))
-            backward = load(behind, BACKWARD * slot_count) * _greatest_correction(load(behind, LAG * slot_count))
+            forward, backward = load(ahead, FORWARD * slot_count), load(behind, BACKWARD * slot_count)
+            forward = multiply_add(forward, _greatest_correction(load(ahead, LAG * slot_count)), forward)
+            backward = multiply_add(backward, _greatest_correction(load(behind, LAG * slot_count)), backward)
             total = multiply_add(forward + backward, load(inverse_widths, axis * slot_count + slot), total)
         fastest = maximum(total, fastest)
 
@@ -144,18 +147,20 @@ def fastest_outflow(
 
 @helper
 def _greatest_correction(lag: Vector) -> Vector:
-    return multiply_add(_absolute(lag), splat(2.0), splat(1.0))
+    """Return the greatest fraction of a flux that `_corrected` adds or takes away."""
+    return maximum(_absolute(lag + lag), splat(_CURVATURE_ALLOWANCE))
 
 
 @helper
 def _corrected(behind: Vector, flux: Vector, ahead: Vector, lag: Vector) -> Vector:
-    """Return `flux`, moved by `lag` along its upwind-biased slope. The slope is limited, so that fronts don't ring."""
+    """Return `flux`, corrected for its slope and its curvature. The change is limited, so that fronts don't ring."""
     rise_behind = flux - behind
     rise_ahead = ahead - flux
-    size = _absolute(lag)
-    change = multiply_add(lag * splat(3.0), rise_behind + rise_ahead, size * (rise_ahead - rise_behind))
+    # -1/12 gives the difference of fourth order for pure noise, and +1/12 the upwind one of third order for pure drift.
+    curvature_weight = multiply_add(lag * lag, splat(2 / 3), splat(-1 / 12))
+    change = multiply_add(lag * splat(0.5), ahead - behind, curvature_weight * (rise_ahead - rise_behind))
     smallest = minimum(minimum(_absolute(rise_behind), _absolute(rise_ahead)), _absolute(flux))
-    return flux + _clip(change * splat(1 / 6), (size + size) * smallest)
+    return flux + _clip(change, _greatest_correction(lag) * smallest)
 
 
 @intrinsic(prefer_literal=True)

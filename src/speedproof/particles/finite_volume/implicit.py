@@ -3,7 +3,7 @@
 A step is taken as one, two and four backward Euler steps, and the three results are extrapolated. That is of third
 order, damps every stiff mode, and gives an estimate of its error, which sets the length of the next step. Both axes
 are solved together, so a long step has no error of splitting. The fluxes are linear in the density: they lack the
-correction for their own slope, which matters only while a narrow density travels.
+correction for their own slope and curvature, which matters most while a narrow density travels.
 
 Each step is a frame over a power of two, so that a constant U needs few different matrices.
 """
@@ -15,12 +15,13 @@ import numpy as np
 from speedproof.particles.finite_volume import elimination, explicit
 from speedproof.particles.finite_volume.elimination import Factors
 from speedproof.particles.finite_volume.explicit import Workspace
-from speedproof.particles.finite_volume.fluxes import BACKWARD, FORWARD
+from speedproof.particles.finite_volume.fluxes import BACKWARD, FORWARD, LAG
 from speedproof.particles.finite_volume.layout import Layout
 
 _MAX_TOLERANCE = 1e-4
 _MIN_TOLERANCE = 1e-8
 _NEGLIGIBLE_MASS = 1e-9  # Once less than this is left, its relative error may grow.
+_NEGLIGIBLE_DIFFUSION = 0.05  # In squared spacings for each frame.
 _SMALLEST_DISSECTED_BLOCK = 16
 
 
@@ -58,6 +59,7 @@ class ImplicitStepper:
         self._tolerance = min(max(0.25 / max(shape) ** 2, _MIN_TOLERANCE), _MAX_TOLERANCE)
         self._length = Fraction(1)
         self._factors: dict[Fraction, Factors] = {}
+        self.has_smeared = False
 
     def finish_frame(self, frame: int, start: float) -> None:
         """Take the density to `frame`, from the time `start` after the frame before, which is 0 or a power of two."""
@@ -73,7 +75,7 @@ class ImplicitStepper:
             one, two, four = (self._euler_steps(masses, frame, time, count) for count in (1, 2, 4))
             correction = (2 * four - 3 * two + one) / 3  # From the second-order result to the third-order one.
             error = np.abs(correction).sum()
-            allowed = self._tolerance * max(masses @ self._is_inside, _NEGLIGIBLE_MASS)
+            allowed = self._tolerance * max(masses[self._is_inside].sum(), _NEGLIGIBLE_MASS)
             if error > allowed and self._length * fastest_outflow > 1:
                 self._length /= 2
                 continue
@@ -83,6 +85,19 @@ class ImplicitStepper:
             if 10 * error < allowed and self._length < 1 and time % (2 * self._length) == 0:
                 self._length *= 2
         self._work.stages[0, self._slots] = masses / (volumes * self._work.cell_volume)
+        self.has_smeared = self.has_smeared or self._is_smearing()
+
+    def _is_smearing(self) -> bool:
+        """Return whether the density is on the move, and the fluxes' lag spreads it more than the noise does."""
+        layout, work = self._layout, self._work
+        density = work.stages[0]
+        density[layout.ghosts[0]] = density[layout.ghosts[1]]
+        for rates, stride, diffusion in zip(work.rates[0], layout.strides, work.diffusions, strict=True):
+            fluxes = rates[FORWARD] * density - rates[BACKWARD] * np.roll(density, -stride)
+            numerical_diffusion = (np.abs(rates[LAG] * fluxes) * layout.volumes).sum() * work.cell_volume
+            if numerical_diffusion > max(diffusion, _NEGLIGIBLE_DIFFUSION):
+                return True
+        return False
 
     def _is_in_use(self, length: Fraction) -> bool:
         return self._length / 4 <= length <= self._length

@@ -74,9 +74,9 @@ class _Scheme:
             backward = backward * (self.exits[heads] == NO_EXIT)
             flux = forward * density[tails] - backward * density[heads]
             behind, ahead = flux - edges.behind @ flux, edges.behind.T @ flux - flux
-            slope = np.where(lag > 0, behind + 2 * ahead, 2 * behind + ahead) / 3
-            slope = _limited(slope, behind, ahead, flux)
-            factor = edges.areas * (1 + lag * slope / np.where(flux == 0, 1, flux))
+            change = lag * (behind + ahead) / 2 + (2 / 3 * lag**2 - 1 / 12) * (ahead - behind)
+            change = _limited(change, np.maximum(2 * np.abs(lag), 1 / 3), behind, ahead, flux)
+            factor = edges.areas * (1 + change / np.where(flux == 0, 1, flux))
             sources += [tails, heads]
             targets += [heads, tails]
             rates += [factor * forward, factor * backward]
@@ -96,17 +96,17 @@ class _Scheme:
         size = np.maximum(np.abs(peclet), 1e-3)
         lag_per_peclet = (0.5 / np.tanh(size / 2) - 1 / size) / size
         behind, ahead = peclet - edges.behind @ peclet, edges.behind.T @ peclet - peclet
-        slope = _limited((behind + ahead) / 2, behind, ahead)
+        slope = _limited((behind + ahead) / 2, 2, behind, ahead)
         conductance = diffusion / edges.spacing * (1 - np.clip(lag_per_peclet * slope, -0.5, 0.5))
         lag = lag_per_peclet * peclet
         lag[np.where(peclet > 0, *edges.at_walls)] = 0
         return conductance / exprel(-peclet), conductance / exprel(peclet), lag
 
 
-def _limited(slope: np.ndarray, *others: np.ndarray) -> np.ndarray:
-    """Limit the size of `slope` to twice that of each of the `others`."""
-    bound = 2 * np.abs(others).min(axis=0)
-    return np.clip(slope, -bound, bound)
+def _limited(values: np.ndarray, factor: float | np.ndarray, *others: np.ndarray) -> np.ndarray:
+    """Limit the size of `values` to `factor` times that of each of the `others`."""
+    bound = factor * np.abs(others).min(axis=0)
+    return np.clip(values, -bound, bound)
 
 
 def evolve(problem: Problem, domain: Domain, start: np.ndarray) -> Flow:

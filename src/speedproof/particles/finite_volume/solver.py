@@ -1,13 +1,14 @@
 """The entry point of the grid method: its limits, its first frame, and the choice of a back end."""
 
 import math
+import warnings
 
 import numpy as np
 
 from speedproof.core import counters
 from speedproof.device import Device
 from speedproof.device.dispatch import resolve_backend
-from speedproof.errors import InputError
+from speedproof.errors import InputError, SpeedproofWarning
 from speedproof.particles.finite_volume.types import Domain, Flow
 from speedproof.particles.types import Problem
 
@@ -62,6 +63,17 @@ def solve(problem: Problem, domain: Domain, backend: str = "cpu") -> Flow:
         from speedproof.particles.finite_volume.cpu import evolve
     with counters.operation("particles.solve"), counters.call(backend):
         return evolve(problem, domain, start)
+
+
+def warn_if_smeared(flow: Flow) -> None:
+    """Warn the caller of a public function if the flow has more numerical diffusion than noise."""
+    if flow.is_smeared:
+        warnings.warn(
+            "the density may be smeared out: it travels with little noise, and U is somewhere so steep that "
+            "method='grid' had to take long steps. Use a larger Nt, or obstacles in place of cliffs in U.",
+            SpeedproofWarning,
+            stacklevel=3,
+        )
 
 
 def _check_speed(problem: Problem, domain: Domain) -> None:

@@ -34,3 +34,5 @@ class Flow:
     """(frames, *nodes)."""
     escaped: np.ndarray
     """(frames, exits): the fraction of the mass that has left through each exit so far."""
+    is_smeared: bool = False
+    """Whether implicit steps, whose fluxes are of first order with little noise, carried a travelling density."""
