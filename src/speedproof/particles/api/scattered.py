@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from speedproof.core.arguments import MAX_VALUE, bad_value_error, require_choice, require_finite, require_number
+from speedproof.core.arguments import MAX_VALUE, require_choice, require_finite, require_number
 from speedproof.device import Device
 from speedproof.device.arrays import download_if_on_device, on_stream_of, require_host_array
 from speedproof.device.base import DeviceArray
@@ -81,14 +81,14 @@ def kde_at(
     """
     with on_stream_of(samples):
         positions = _require_rows("samples", checks.require_array("samples", samples), None)
-        count, ndim = positions.shape
+        ndim = positions.shape[1]
         places = positions
         if points is not samples or device_of(positions) is not None:
             places = _require_rows("points", require_host_array("points", points), ndim)
         domain = _require_domain(boundary, bounds, ndim)
         bandwidth = _require_bandwidth(bandwidth, ndim, domain)
         estimator = ScatteredEstimator(backend, domain)
-        cloud, mass = _living_samples(WeightedSamples(positions, _require_weights(weights, count)), domain)
+        cloud, mass = _living_samples(WeightedSamples(positions, _require_weights(weights, positions)), domain)
         _check_finite("points", places)
 
         if cloud is None:
@@ -136,21 +136,12 @@ def _check_finite(name: str, rows: np.ndarray | DeviceArray) -> None:
     require_finite(name, rows)
 
 
-def _require_weights(weights: object, count: int) -> np.ndarray | None:
-    """Return weights that sum to 1."""
-    if weights is None:
+def _require_weights(weights: object, positions: np.ndarray | DeviceArray) -> np.ndarray | None:
+    """Return weights on the host that sum to 1."""
+    checked = checks.require_weights(weights, positions)
+    if checked is None:
         return None
-    array = require_host_array("weights", weights)
-    if array.shape != (count,):
-        raise InputError(
-            f"weights has shape {array.shape}; give one for each of the {count:,} samples.", arguments=("weights",)
-        )
-    array = require_finite("weights", array)
-    if array.min() < 0:
-        raise bad_value_error("weights", array, array < 0, "a weight can't be negative")
-    if not array.any():
-        raise InputError("weights are all zero; give some sample a weight.", arguments=("weights",))
-    return array / array.sum()
+    return checked.on_host().values * (checked.scale / len(positions))
 
 
 def _require_domain(boundary: object, bounds: object, ndim: int) -> Domain | None:

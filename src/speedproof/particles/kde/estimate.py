@@ -12,7 +12,7 @@ from speedproof.errors import InputError
 from speedproof.particles.kde.domain import Domain
 from speedproof.particles.kde.sheather_jones import isj_bandwidth
 from speedproof.particles.kde.types import Backend, Mixture, WeightedSamples
-from speedproof.particles.numerics.constants import REACH
+from speedproof.particles.numerics.constants import MAX_MASS_GAIN, MIN_PILOT, REACH
 from speedproof.particles.numerics.density import rule_factor
 
 GPU_CROSSOVER_PAIRS = 100_000_000
@@ -20,8 +20,6 @@ GPU_CROSSOVER_PAIRS = 100_000_000
 MAX_GPU_PAIRS_PER_ITEM = 20_000
 """In 1-D and 2-D a GPU still sums every pair. Past so many for each sample and point, the CPU's lattice wins."""
 
-MAX_MASS_GAIN = 20.0
-MIN_PILOT = 1e-3
 _IMAGES_AT_ONCE = 2**22
 _MIN_CORRELATION_EIGENVALUE = 1e-13  # Below it, the samples' thickness across a line or a plane is rounding.
 
@@ -66,7 +64,7 @@ class ScatteredEstimator:
             lambda backend: backend.covariance(_readable(spread, backend)), prefer_gpu=spread.device is not None
         )
         count = samples.effective_count
-        if count == 1:  # Beside one sample's weight, all the others are lost in rounding.
+        if count <= 1:  # Beside one sample's weight, all the others are lost in rounding.
             covariance = np.zeros_like(covariance)
         factor = rule_factor(bandwidth, np.array(count), samples.ndim)
         return Mixture(samples, _require_cholesky(covariance) * factor / np.sqrt(1 - 1 / count))
