@@ -251,7 +251,7 @@ def test_steps_with_means_are_launched_in_graphs(backend):
 
 
 class IdleH100(Emulator):
-    """It runs nothing, and notes the frames of each launch of `advance` and the most memory in use."""
+    """It runs nothing, and notes the frames of each launch that moves particles, and the most memory in use."""
 
     def __init__(self):
         super().__init__(multiprocessors=132)
@@ -265,7 +265,7 @@ class IdleH100(Emulator):
         return array
 
     def launch(self, kernel, grid, block, *arguments):
-        if kernel.name == "advance":
+        if kernel.name == "advance_independent":
             self.windows.append(arguments[1] - arguments[0])
 
 

@@ -51,14 +51,14 @@ def test_generated_kernels_compile_without_spills(architecture):
         pytest.skip(f"this NVRTC has no sm_{architecture}")
     kernels = [advance_kernel(model_of(sde)) for sde in small_sdes(np.random.default_rng(0)).values()]
     for kernel in [*kernels, kernel_of(**LORENZ, parameters={"rho": 28})]:
-        used = nvrtc.usage(kernel, architecture)["advance"]
+        used = nvrtc.usage(kernel, architecture)[kernel.name]
         assert (used.spill_bytes, used.stack_bytes) == (0, 0)
 
 
 def test_sixteen_axes_fit_in_an_h100s_registers():
     pytest.importorskip("cuda.bindings")
     drift = [f"(x{(i + 1) % 16 + 1} - x{(i - 2) % 16 + 1}) * x{(i - 1) % 16 + 1} - x{i + 1} + 8" for i in range(16)]
-    used = nvrtc.usage(kernel_of(x0=np.zeros(16), drift=drift, sigma=1, T=1, Nt=1), 90)["advance"]
+    used = nvrtc.usage(kernel_of(x0=np.zeros(16), drift=drift, sigma=1, T=1, Nt=1), 90)["advance_independent"]
     assert (used.spill_bytes, used.stack_bytes) == (0, 0)
 
 

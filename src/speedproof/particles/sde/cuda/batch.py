@@ -31,7 +31,7 @@ def node_count(sde: Sde) -> int:
 
 def least_launches(sde: Sde) -> int:
     """Return a lower bound on a run's launches, of which a graph counts as one."""
-    launches = 5  # The kernels start_moving, scatter_points, advance, merge_tiles and gather_points.
+    launches = 5  # The one that moves the particles, and all of batch.cu but collect_counts.
     if sde.means:
         launches += sde.steps // GRAPH_FRAMES
     return launches

@@ -107,7 +107,7 @@ class Model:
 
 @functools.lru_cache(maxsize=64)
 def advance_kernel(model: Model) -> Kernel:
-    """Return the kernel `advance`: that of kernels/coupled.cuh if there are means, else that of independent.cuh."""
+    """Return the kernel of kernels/coupled.cuh if there are means, and else that of kernels/independent.cuh."""
     mean_count = len(model.mean_terms.outputs) - 1
     normal_rows, uniform_rows = model.step.inputs("normal"), model.step.inputs("uniform")
     constants = {
@@ -121,9 +121,9 @@ def advance_kernel(model: Model) -> Kernel:
         "UNIFORM_ROWS": sum(1 << row for row in uniform_rows),
         "NOISE_ROWS": 1 + max(normal_rows + uniform_rows, default=0),
     }
-    kernel_file = "independent.cuh"
+    kind = "independent"
     if mean_count:
-        kernel_file = "coupled.cuh"
+        kind = "coupled"
     lines = [
         _file_text("operations.cuh"),
         '#line 1 "generated"',
@@ -132,13 +132,13 @@ def advance_kernel(model: Model) -> Kernel:
         *_function("step", model.step),
         *_function("mean_terms", model.mean_terms),
         *_function("observe", model.observe),
-        _file_text(kernel_file),
+        _file_text(f"{kind}.cuh"),
     ]
-    return Kernel("\n".join(lines), "advance")
+    return Kernel("\n".join(lines), f"advance_{kind}")
 
 
 def scalar_arguments(device: Device, scalars: np.ndarray) -> list[object]:
-    """Return the last arguments of `advance`: each scalar, and then an array of any that its parameters can't hold."""
+    """Return the kernel's last arguments: each scalar, and then an array of any that its parameters can't hold."""
     further = None
     if len(scalars) > _MAX_SCALAR_PARAMETERS:
         further = device.upload(scalars[_MAX_SCALAR_PARAMETERS:])

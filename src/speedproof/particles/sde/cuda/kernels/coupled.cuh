@@ -64,7 +64,7 @@ DEVICE void update_means(const volatile double* tile_sums, double* terms, double
 
 // `clock` holds the number of earlier launches, and of this launch's finished blocks. Both start at 0.
 // `tile_sums` is (1 + MEANS, tiles).
-extern "C" __global__ void __launch_bounds__(THREADS) advance(
+extern "C" __global__ void __launch_bounds__(THREADS) advance_coupled(
     int* clock, double* means, double* tile_sums,
     double* values, signed char* status, double* stop_times, unsigned first_tile, u64 seed,
     int steps, int record_every, int capacity, double* moments, const double* cells, unsigned* counts, int nodes,

@@ -14,7 +14,7 @@
 #include "particles.cuh"
 #include "records.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS) advance(
+extern "C" __global__ void __launch_bounds__(THREADS) advance_independent(
     int first_frame, int stop_frame,
     double* values, signed char* status, double* stop_times, unsigned first_tile, u64 seed,
     int steps, int record_every, int capacity, double* moments, const double* cells, unsigned* counts, int nodes,
