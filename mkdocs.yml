@@ -52,6 +52,7 @@ nav:
       - evaluation.md
       - fde.md
       - particles.md
+      - kde.md
       - games.md
       - particles-files.md
       - painn.md

@@ -212,6 +212,11 @@ CASES = {
     "Particles: Values in a game's result": [
         call(particles.solve_mfg, ones(4096), ones(4096), bounds=(0, 1), T=1, Nt=4096, sigma=1)
     ],
+    "Particles: Axes of `kde_at`": [call(particles.kde_at, ones(20, 17), ones(1, 17))],
+    "Particles: Axes of `kde_at` with a boundary": [
+        call(particles.kde_at, ones(20, 4), ones(1, 4), boundary="periodic", bounds=(0, 1))
+    ],
+    "Particles: Coordinates of `kde_at`": [call(particles.kde_at, ones(31_250_001, 16), ones(1, 16))],
     "Particles: A value": [call(solved, U=1.01e60)],
     "PaiNN: Features": [call(loaded, {"representation.embedding.weight": ones(100, 2049)})],
     "PaiNN: Layers": [call(loaded, layers=65)],

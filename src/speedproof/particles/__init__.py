@@ -12,6 +12,7 @@ A map of the package:
 - `cuda/`: the GPU back end and its CUDA kernels.
 - `torch_backend.py`: the variant "torch".
 - `numerics/`: what the back ends share: the noise, positions in cells, and the rules for a bandwidth.
+- `kde/`: the density at scattered points, with its own back ends, and the Improved Sheather-Jones bandwidth.
 - `games/`: the Hamilton-Jacobi-Bellman solver, and the iteration to a game's equilibrium.
 - `io/`: problem files, the arrays that they name, and HDF5 results.
 - `command.py`: what `speedproof particles solve` does.
@@ -24,6 +25,7 @@ A map of the package:
 from speedproof.particles import compat  # noqa: F401  (importing it registers the old module paths)
 from speedproof.particles.api.estimates import adaptive_bandwidth, gaussian_kde, histogram, select_bandwidth
 from speedproof.particles.api.game import solve_mfg
+from speedproof.particles.api.scattered import kde_at
 from speedproof.particles.api.simulate import simulate
 from speedproof.particles.api.solve import solve_fp_system
 from speedproof.particles.api.steps import apply_boundary, interpolate, sample_from_density
@@ -34,6 +36,7 @@ __all__ = [
     "gaussian_kde",
     "histogram",
     "interpolate",
+    "kde_at",
     "sample_from_density",
     "select_bandwidth",
     "simulate",

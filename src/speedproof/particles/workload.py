@@ -15,6 +15,7 @@ from speedproof.particles.api.solve import solve_fp_system
 from speedproof.particles.jobs.base import Job, LineFigure
 from speedproof.particles.jobs.simulate import SimulateJob
 from speedproof.particles.jobs.solve import SolveJob, merge_densities
+from speedproof.particles.kde.comparisons import compare_scattered_densities
 from speedproof.particles.numerics.constants import TILE
 from speedproof.particles.sde.comparisons import compare_simulations
 
@@ -179,6 +180,8 @@ class Particles(Workload):
             yield name, call(device.upload(array), backend=device), call(array, backend="reference"), tolerance
         for name, result, right_result, fraction in compare_simulations(rng, device):
             yield name, result, right_result, Tolerance(of_peak=fraction)
+        for name, result, right_result in compare_scattered_densities(rng, device):
+            yield name, result, right_result, Tolerance(of_peak=1e-4)
 
     def figures(self, data: Data, outputs: Data) -> Iterator[Lines | Maps]:
         """Yield the job's figures."""
