@@ -34,6 +34,7 @@ GPU_CROSSOVER_NEIGHBOR_LIST_ATOMS = 200_000
 
 BATCH_ATOMS = 2**15
 _TORCH_BATCH_ATOMS = 2**10  # Autograd keeps every edge's features, so torch takes far fewer atoms at once.
+_FLOAT64_CPU_BATCH_ATOMS = 2**7  # Larger batches are slower, since those features leave the cache.
 
 _PartResult = TypeVar("_PartResult")
 
@@ -153,6 +154,7 @@ class Dispatcher:
         variant: str | None,
         dtype: object = "float32",
     ) -> None:
+        self._shows_progress = True
         self.dtype = require_dtype(dtype)
         self.variant = _require_variant(variant, self.dtype)
         only_backend = _ONLY_BACKEND.get(self.variant)
@@ -170,7 +172,15 @@ class Dispatcher:
         elif only_backend and (requested == "cpu") != (only_backend == "cpu"):  # The emulator counts as a GPU.
             raise InputError(f"the variant {self.variant!r} is for the back end {only_backend}, not {requested}.")
 
-        if self.variant in TORCH_VARIANTS:
+        self._may_use_gpu = requested not in ("cpu", "reference")
+        if self.dtype == "float64" and requested == "auto":
+            self._may_use_gpu = (
+                _torch_has_gpu()
+            )  # Otherwise torch's failure would make `auto` give up the GPU for good.
+
+        if self.dtype == "float64" and not self._may_use_gpu:
+            self._atom_limit = BatchLimit(_FLOAT64_CPU_BATCH_ATOMS)
+        elif self.variant in TORCH_VARIANTS:
             self._atom_limit = BatchLimit(_TORCH_BATCH_ATOMS)
         else:
             self._atom_limit = BatchLimit(BATCH_ATOMS)
@@ -179,6 +189,10 @@ class Dispatcher:
     def backends_used(self) -> set[str]:
         """The names of the back ends that have finished a batch."""
         return self.router.used
+
+    def hide_progress(self) -> None:
+        """Show no progress bar, because the caller has one of its own."""
+        self._shows_progress = False
 
     def evaluate(self, batch: Batch, skin: Skin | None) -> Result:
         """Run the network on every structure of `batch`, which may be of any size."""
@@ -196,7 +210,7 @@ class Dispatcher:
     def _run(
         self, batch: Batch, work: Callable[[DeviceBackend, Batch], _PartResult], *, is_on_device: bool
     ) -> list[_PartResult]:
-        if len(batch.numbers) <= self._atom_limit.size:
+        if len(batch.numbers) <= self._atom_limit.size or not self._shows_progress:
             # This is every step of a simulation, where even a hidden progress bar would be a noticeable cost.
             return self._run_in_parts(batch, work, is_on_device, None)
         with progress("Predicting", len(batch)) as advance:
@@ -223,9 +237,9 @@ class Dispatcher:
         while start < structure_count:
             atoms_left = len(batch.numbers) - int(batch.starts[start])
             prefer_gpu = is_on_device or self.router.is_past_crossover(atoms_left, "atoms", GPU_CROSSOVER_ATOMS)
-            if prefer_gpu and self.dtype == "float64":
-                prefer_gpu = _torch_has_gpu()  # Otherwise torch's failure would make `auto` give up the GPU for good.
-            result, part_size = self.router.run(run_next_part, prefer_gpu=prefer_gpu, limits=(limit,))
+            result, part_size = self.router.run(
+                run_next_part, prefer_gpu=prefer_gpu and self._may_use_gpu, limits=(limit,)
+            )
             results.append(result)
             start += part_size
             if advance is not None:
@@ -241,6 +255,13 @@ class EnsembleDispatcher:
         self.dtype = members[0].dtype
         self.variant = members[0].variant
         self.router = members[0].router
+        self.shows_progress = True
+
+    def hide_progress(self) -> None:
+        """Show no progress bar, because the caller has one of its own."""
+        self.shows_progress = False
+        for member in self.members:
+            member.hide_progress()
 
     @property
     def backends_used(self) -> set[str]:

@@ -142,7 +142,7 @@ def test_structures_that_blow_up_stop_and_the_others_go_on(trained, ethanols):
 
 def test_a_cell_that_is_pulled_apart_stops(tiny):
     with pytest.warns(SpeedproofWarning, match="structure 0 blew up: the cell grew"):
-        painn.relax(tiny, crystal(0), relax_cell=True, pressure_GPa=-30)
+        painn.relax(tiny, Structure([8], [[0, 0, 0]], [4, 4, 4], True), relax_cell=True, pressure_GPa=-1)
 
 
 def test_nothing_to_relax(tiny):

@@ -1,7 +1,8 @@
 """Several models as one: their mean, and their spread as a measure of its uncertainty."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -146,7 +147,12 @@ class Ensemble(ForceField):
         # All models take one part before the next, so that they share its list. No list outlives its part.
         parts = []
         start = 0
-        with progress("Predicting", len(batch)) as advance:
+        bar: AbstractContextManager[Callable[[int], None]] = nullcontext(lambda count: None)
+        if method.shows_progress:
+            bar = progress("Predicting", len(batch))
+        for member in method.members:
+            member.hide_progress()
+        with bar as advance:
             while start < len(batch):
                 stop = batch.find_stop(start, BATCH_ATOMS)
                 parts.append(self._evaluate_part(batch.part(start, stop), method, None))

@@ -1,6 +1,7 @@
 """What a model and an ensemble of models have in common."""
 
 import abc
+import functools
 import itertools
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from speedproof.core.arguments import require_number
 from speedproof.device.base import Device
 from speedproof.errors import InputError
 from speedproof.painn.atoms import units
@@ -16,8 +18,14 @@ from speedproof.painn.atoms.neighbors import Skin
 from speedproof.painn.atoms.structures import list_structures, make_batch
 from speedproof.painn.atoms.volumes import stress_volumes
 from speedproof.painn.dispatch import Dispatcher
+from speedproof.painn.dynamics import vibrations as harmonic
+from speedproof.painn.dynamics.system import make_system
+from speedproof.painn.dynamics.vibrations import Vibrations
 from speedproof.painn.prediction import Prediction
 from speedproof.painn.types import Batch
+
+_MIN_DISPLACEMENT_ANGSTROM = 1e-8
+_MAX_DISPLACEMENT_ANGSTROM = 0.5
 
 
 class ForceField(abc.ABC):
@@ -34,6 +42,131 @@ class ForceField(abc.ABC):
     @abc.abstractmethod
     def evaluate(self, batch: Batch, method: Any, skin: Skin | None = None) -> Prediction:
         """Predict for a batch that has been checked already. `method` is what `make_dispatcher` returned."""
+
+    def hessian(
+        self,
+        structure: object,
+        *,
+        displacement: float | None = None,
+        backend: str | Device = "auto",
+        dtype: object = "float64",
+    ) -> np.ndarray:
+        """Return the second derivatives of the energy with respect to the positions.
+
+        They are central differences of the forces, from six displaced copies for each atom, which are predicted in
+        batches. In a periodic structure an atom moves with all its images. Constraints are not read.
+
+        Parameters
+        ----------
+        structure
+            One of ASE's `Atoms` or one `Structure`, with at most 4,096 atoms.
+        displacement
+            How far each coordinate is moved either way, in Å. By default 1e-6, or 0.001 in float32.
+        backend
+            As in `Model.predict`.
+        dtype
+            "float64" is accurate to about 1e-9 of the largest entry. "float32" is accurate to about 1e-4 of it, but
+            is many times as fast, and needs no torch.
+
+        Returns
+        -------
+        numpy.ndarray
+            (3 × atoms, 3 × atoms), symmetric, in the model's energy per squared length. The order is x, y and z of the
+            first atom, then of the second, and so on.
+
+        Raises
+        ------
+        InputError
+            If the structure is too large, or is one that `Model.predict` refuses.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from speedproof import painn
+        >>> from speedproof.painn import synthetic
+        >>> model = painn.Model(synthetic.weights(np.random.default_rng(0), features=16, layers=2))
+        >>> model.hessian(painn.Structure([6, 8], [[0, 0, 0], [1.13, 0, 0]])).shape
+        (6, 6)
+        """
+        batch = make_batch([_require_one(structure)])
+        hessian, _ = self._differentiate(batch, np.ones(batch.positions.shape, bool), displacement, backend, dtype)
+        hessian /= self._lengths_per_angstrom
+        return hessian
+
+    def vibrations(
+        self,
+        structure: object,
+        *,
+        remove_rigid: bool = False,
+        displacement: float | None = None,
+        backend: str | Device = "auto",
+        dtype: object = "float64",
+    ) -> Vibrations:
+        """Return the harmonic frequencies and the normal modes of a structure, which should have been relaxed.
+
+        There is one mode for each coordinate that isn't fixed. Those of a crystal are its phonons at the Γ point.
+
+        Parameters
+        ----------
+        structure
+            One of ASE's `Atoms` or one `Structure`, with at most 4,096 atoms that aren't fixed. Its masses and fixed
+            atoms are honoured, as in `relax` and `md`.
+        remove_rigid
+            Whether to leave out the translations and rotations of the whole structure. Their frequencies are near
+            zero, and can be slightly imaginary. By default they are kept, as in ASE's `Vibrations`.
+        displacement, backend, dtype
+            As in `hessian`.
+
+        Returns
+        -------
+        Vibrations
+            With `frequencies` in cm⁻¹, of which the imaginary ones are negative, and `modes`.
+
+        Raises
+        ------
+        InputError
+            If the model has no units, or the structure has another kind of constraint, or as in `hessian`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from speedproof import painn
+        >>> from speedproof.painn import synthetic
+        >>> weights = synthetic.weights(np.random.default_rng(0), features=16, layers=2)
+        >>> model = painn.Model(weights, energy_unit="eV", length_unit="angstrom")
+        >>> model.vibrations(painn.Structure([6, 8], [[0, 0, 0], [1.13, 0, 0]]), remove_rigid=True).modes.shape
+        (1, 2, 3)
+        """
+        ev_per_unit, angstrom_per_unit = require_ev_and_angstrom(self, "vibrations")
+        system = make_system([_require_one(structure)])
+        is_free = system.is_free
+        hessian, forces = self._differentiate(system.batch, is_free, displacement, backend, dtype)
+        hessian *= ev_per_unit / angstrom_per_unit
+
+        rigid_moves = np.zeros((len(hessian), 0))
+        if remove_rigid:
+            rigid_moves = harmonic.find_rigid_moves(system.batch, system.masses, is_free)
+        frequencies, vectors = harmonic.find_modes(hessian, np.repeat(system.masses, 3)[is_free.ravel()], rigid_moves)
+        modes = np.zeros((len(frequencies), *is_free.shape))
+        modes[:, is_free] = vectors
+        max_force = np.linalg.norm(forces * is_free, axis=1).max(initial=0) * ev_per_unit / angstrom_per_unit
+        return Vibrations(frequencies, modes, float(max_force))
+
+    def _differentiate(
+        self, batch: Batch, is_free: np.ndarray, displacement: float | None, backend: str | Device, dtype: object
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the Hessian of the free coordinates, in the model's unit of force per Å, and the forces."""
+        dispatcher = self._make_dispatcher(backend, None, dtype)
+        dispatcher.hide_progress()
+        if displacement is None:
+            displacement = harmonic.DEFAULT_DISPLACEMENTS_ANGSTROM[dispatcher.dtype]
+        displacement = require_number(
+            "displacement", displacement, _MIN_DISPLACEMENT_ANGSTROM, _MAX_DISPLACEMENT_ANGSTROM
+        )
+        harmonic.check_size(int(is_free.sum()), len(is_free))
+        evaluate = functools.partial(self.evaluate, method=dispatcher)
+        forces = evaluate(batch).forces  # This also finds two atoms at one position, which a displacement would part.
+        return harmonic.differentiate_forces(evaluate, batch, np.flatnonzero(is_free), displacement), forces
 
     @abc.abstractmethod
     def _make_dispatcher(self, backend: str | Device, variant: str | None, dtype: object) -> Any:
@@ -90,6 +223,13 @@ def require_ev_and_angstrom(model: object, user: str) -> tuple[float, float]:
             "load_model(path, energy_unit='kcal/mol', length_unit='angstrom')."
         )
     return units.EV[model.energy_unit], units.ANGSTROM[model.length_unit]
+
+
+def _require_one(structure: object) -> object:
+    listed = list_structures(structure)
+    if len(listed) != 1:
+        raise InputError(f"structure is a list of {len(listed):,}; give one structure.", arguments=("structure",))
+    return listed[0]
 
 
 def _split_atoms(values: Any, batch: Batch) -> list[np.ndarray]:

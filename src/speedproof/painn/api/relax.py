@@ -12,6 +12,7 @@ from speedproof.errors import InputError, SpeedproofWarning
 from speedproof.painn.api.ensemble import Ensemble
 from speedproof.painn.api.force_field import require_ev_and_angstrom
 from speedproof.painn.api.model import Model, make_dispatcher
+from speedproof.painn.atoms import units
 from speedproof.painn.dynamics.relax.types import (
     MAX_MOVE_ANGSTROM,
     MAX_PRESSURE_GPA,
@@ -23,7 +24,6 @@ from speedproof.painn.dynamics.relax.types import (
 )
 from speedproof.painn.dynamics.system import make_system
 
-_GIGAPASCAL = 1 / 160.21766208  # In eV/Å³.
 _NAMED_IN_WARNING = 5
 _FLOAT32_FMAX = 1e-4  # In eV/Å. Below this, float32's noise may be what keeps a structure from converging.
 
@@ -105,7 +105,7 @@ def relax(
         fmax=require_number("fmax", fmax, 1 / MAX_VALUE),
         method=require_choice("method", method, METHODS),
         relax_cell=bool(relax_cell),
-        pressure=require_number("pressure_GPa", pressure_GPa, -MAX_PRESSURE_GPA, MAX_PRESSURE_GPA) * _GIGAPASCAL,
+        pressure=require_number("pressure_GPa", pressure_GPa, -MAX_PRESSURE_GPA, MAX_PRESSURE_GPA) * units.GIGAPASCAL,
         max_steps=require_int("max_steps", max_steps, 0, MAX_STEPS),
         max_move=require_number("max_move", max_move, 1 / MAX_VALUE, MAX_MOVE_ANGSTROM),
     )
@@ -115,6 +115,7 @@ def relax(
             arguments=("pressure_GPa", "relax_cell"),
         )
     dispatcher = make_dispatcher(model, backend, None, dtype)
+    dispatcher.hide_progress()
     system = make_system(structures)
     if options.relax_cell and len(system.batch) > 0 and not system.batch.pbc.any():
         raise InputError("relax_cell is set, but no structure is periodic; set their pbc.", arguments=("relax_cell",))

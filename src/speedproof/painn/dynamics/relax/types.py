@@ -44,6 +44,19 @@ class RelaxFrame:
         (atoms, 3), in eV/Å.
     max_force : float
         What is compared with `fmax`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from speedproof import painn
+    >>> from speedproof.painn import synthetic
+    >>> weights = synthetic.weights(np.random.default_rng(0), features=16, layers=2)
+    >>> model = painn.Model(weights, energy_unit="eV", length_unit="angstrom")
+    >>> molecule = painn.Structure([6, 8], [[0, 0, 0], [2.5, 0, 0]])
+    >>> frames = []
+    >>> done = painn.relax(model, molecule, fmax=0.001, on_frame=frames.append)
+    >>> frames[0].step, frames[-1].energy < frames[0].energy
+    (0, True)
     """
 
     index: int
@@ -80,6 +93,18 @@ class Relaxation:
         "converged", "reached max_steps", or why the structure stopped early.
     force_spread : numpy.ndarray or None
         The largest of the atoms' force spreads, in eV/Å. None for a single model.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from speedproof import painn
+    >>> from speedproof.painn import synthetic
+    >>> weights = synthetic.weights(np.random.default_rng(0), features=16, layers=2)
+    >>> model = painn.Model(weights, energy_unit="eV", length_unit="angstrom")
+    >>> molecule = painn.Structure([6, 8], [[0, 0, 0], [2.5, 0, 0]])
+    >>> done = painn.relax(model, molecule)
+    >>> done.reasons, done.forces[0].shape
+    (['converged'], (2, 3))
     """
 
     structures: list[Any]
