@@ -62,3 +62,12 @@ def test_a_dtype_that_cannot_run_is_refused(tiny, options, message):
         tiny.predict(CARBON_MONOXIDE, **options)
     with pytest.raises(InputError, match=message):
         painn.Calculator(tiny, **options)
+
+
+@pytest.mark.parametrize("name", ["spk_bessel", "spk_mollifier", "spk_zbl"])
+def test_other_kinds_of_checkpoint_match_in_float64(name):
+    answers = np.load(shared_data(f"painn/checkpoints/{name}.npz"))
+    model = painn.load_model(shared_data(f"painn/checkpoints/{name}.pt"))
+    energies, forces = model.predict(structures_of(answers), dtype="float64")
+    np.testing.assert_allclose(energies, answers["energy"], rtol=0, atol=1e-9)
+    np.testing.assert_allclose(np.concatenate(forces), answers["forces"], rtol=0, atol=1e-9)

@@ -48,7 +48,7 @@ def test_an_ensembles_hessian_is_the_mean_in_the_models_units(tiny, backend):
     in_bohr = crystal(0, atoms=3)
     in_angstrom = Structure(in_bohr.numbers, in_bohr.positions * units.Bohr, in_bohr.cell * units.Bohr, True)
     expected = np.mean([hessian_by_autograd(model, in_bohr) for model in models], axis=0)
-    actual = painn.Ensemble(models).hessian(in_angstrom, backend=backend, dtype="float32")
+    actual = painn.Ensemble(models).hessian(in_angstrom, displacement=3e-4, backend=backend, dtype="float32")
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-3 * np.abs(expected).max())
 
 
