@@ -54,6 +54,7 @@ nav:
       - particles.md
       - kde.md
       - games.md
+      - simulate.md
       - particles-files.md
       - painn.md
       - painn-models.md

@@ -88,6 +88,10 @@ def opened(*shape):
         EmbeddingsFile(unfilled(vectors=shape), stack, 2**31).collection("documents")
 
 
+def simulated(drift=(0,), sigma=1, **options):
+    particles.simulate(0, drift, sigma, **{"T": 1, "Nt": 1, **options})
+
+
 def solved(*nodes, U=0.0, **options):
     m0 = ones(*nodes or [4])
     particles.solve_fp_system(m0, np.broadcast_to(U, m0.shape), **{"Nt": 1, **options}, bounds=(0, 1), T=1, sigma=1)
@@ -218,6 +222,24 @@ CASES = {
     ],
     "Particles: Coordinates of `kde_at`": [call(particles.kde_at, ones(31_250_001, 16), ones(1, 16))],
     "Particles: A value": [call(solved, U=1.01e60)],
+    "SDEs: Axes, and sources of noise": [call(simulated, [0] * 17), call(simulated, sigma=ones(1, 17))],
+    "SDEs: Particles × axes": [call(simulated, [0] * 8, num_particles=2**27 + 1)],
+    "SDEs: Steps": [call(simulated, Nt=10**9 + 1)],
+    "SDEs: Values in the records": [call(simulated, Nt=2**26, record_every=1)],
+    "SDEs: Averages, or marginals": [
+        call(simulated, averages=[f"x + {k}" for k in range(33)]),
+        call(simulated, marginals={f"x + {k}": [0, 1] for k in range(33)}),
+    ],
+    "SDEs: Nodes of a marginal": [call(simulated, marginals={"x": np.arange(2**16 + 1)})],
+    "SDEs: Parameters": [call(simulated, parameters={f"a{k}": 1 for k in range(1001)})],
+    "SDEs: Parameters with a value for each particle": [call(simulated, parameters={f"a{k}": [1] for k in range(33)})],
+    "SDEs: Characters in a formula": [call(simulated, ["x" + " " * 4000])],
+    "SDEs: Nesting in a formula": [call(simulated, ["-" * 201 + "x"])],
+    "SDEs: Operations in all formulas": [
+        call(simulated, ["-" * 125 + "x"] * 16, ["-" * 125 + "x"] * 16, averages="-x")
+    ],
+    "SDEs: Powers and calls of functions in all formulas": [call(simulated, ["+".join(["sin(x)"] * 167)] * 3)],
+    "SDEs: Different means": [call(simulated, ["+".join(f"mean(x + {k})" for k in range(65))])],
     "PaiNN: Features": [call(loaded, {"representation.embedding.weight": ones(100, 2049)})],
     "PaiNN: Layers": [call(loaded, layers=65)],
     "PaiNN: Gaussians": [call(loaded, {"representation.radial_basis.widths": ones(1025)}, gaussians=1025)],

@@ -22,6 +22,7 @@ DeviceArray = Any
 
 DEFAULT_SHARED_BYTES = 48 * 1024
 """The shared memory that a block may have on any card, without opting in to more."""
+_MAX_LOADED_KERNELS = 512  # Generated kernels, such as an SDE's, have no end.
 
 
 class Device(ABC):
@@ -187,6 +188,8 @@ class Device(ABC):
         launcher = self._launchers.get(kernel._key)
         if launcher is None:
             launcher = Launcher(kernel, self._load(kernel), self.owns, self.max_shared_bytes)
+            if len(self._launchers) >= _MAX_LOADED_KERNELS:
+                self._launchers.clear()  # Those that are still in use are loaded again, from the cache on disk.
             self._launchers[kernel._key] = launcher
         (blocks, threads, shared_bytes), checked = launcher.require(grid, block, arguments, shared_bytes)
         run = launcher.run

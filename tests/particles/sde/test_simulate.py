@@ -110,6 +110,13 @@ def test_the_records_are_those_of_the_paths(backend, tmp_path):
         assert run.marginals["y"][record] == pytest.approx(counts / np.diff(edges) / 900)
 
 
+def test_back_ends_count_a_value_between_two_cells_alike():
+    for nodes in range(2, 200, 6):
+        options = {"T": 1, "Nt": 1, "marginals": {"x": np.linspace(-1, 1, nodes)}}
+        expected, density = (particles.simulate(0, 0, 0, **options, backend=name).marginals["x"] for name in BACKENDS)
+        assert np.array_equal(density, expected)
+
+
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_narrow_cloud_far_from_zero_keeps_its_variance(backend):
     start = 1e9 + np.random.default_rng(0).normal(size=3000) / 100

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -147,7 +148,8 @@ class Gpu(Device):
         self._architecture = int(device.compute_capability)
         self.max_shared_bytes = max(DEFAULT_SHARED_BYTES, device.attributes.get("MaxSharedMemoryPerBlockOptin", 0))
         self.multiprocessors = device.attributes.get("MultiProcessorCount", 1)
-        self._functions: dict[str, _Function] = {}  # By the kernel's name and source.
+        # By the kernel's name and source. A function lives as long as its launcher, or a graph that uses it.
+        self._functions: weakref.WeakValueDictionary[str, _Function] = weakref.WeakValueDictionary()
         # For each stream's address, the host arrays and graphs that its queued copies use. Freed early, their memory
         # could be given to another array while the GPU still copies it.
         self._in_use: dict[int, list[object]] = {}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from speedproof.device.source.preprocessor import preprocess
+from speedproof.device.source.preprocessor import CACHED_SOURCES, preprocess
 
 _PUNCTUATION = re.compile(r"[{};]")
 # Its group is the name, which is empty for an unnamed namespace.
@@ -66,7 +66,7 @@ class _Statement:
     is_in_extern_c: bool
 
 
-@functools.cache
+@functools.lru_cache(CACHED_SOURCES)
 def declarations(source: str) -> Declarations:
     """Return the kernels and aliases of `source`."""
     kernels = []

@@ -12,6 +12,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+CACHED_SOURCES = 512
+"""How many sources are remembered once read. Generated kernels, such as an SDE's, have no end."""
+
 # NVRTC defines these, and so does the emulator.
 _PREDEFINED = {"__cplusplus": "201703", "__CUDACC__": "1", "__CUDACC_RTC__": "1"}
 
@@ -73,7 +76,7 @@ def without_comments(source: str) -> str:
     return _COMMENT_OR_LITERAL.sub(blank, source)
 
 
-@functools.cache
+@functools.lru_cache(CACHED_SOURCES)
 def preprocess(source: str) -> Preprocessed:
     """Follow the directives of `source`."""
     macros = dict(_PREDEFINED)

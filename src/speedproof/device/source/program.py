@@ -14,7 +14,7 @@ from speedproof.core.messages import unknown_name
 from speedproof.device.source import float16, library
 from speedproof.device.source.declarations import Alias, Function, Namespaces, declarations, split_list
 from speedproof.device.source.parameters import Parameter, read_parameter
-from speedproof.device.source.preprocessor import preprocess, substitute
+from speedproof.device.source.preprocessor import CACHED_SOURCES, preprocess, substitute
 from speedproof.errors import KernelError
 
 _HOST_CODE = re.compile(r"<<<|\bint\s+main\s*\(")
@@ -80,7 +80,7 @@ def require_device_code(source: str, file_name: str) -> None:
         )
 
 
-@functools.cache
+@functools.lru_cache(CACHED_SOURCES)
 def program_for(source: str, name: str) -> Program:
     """Return the program that holds a kernel. A source's kernels share one, but a template's instance has its own."""
     entry = find_entry(source, name)
@@ -89,7 +89,7 @@ def program_for(source: str, name: str) -> Program:
     return Program(source, plain_entries(source))
 
 
-@functools.cache
+@functools.lru_cache(CACHED_SOURCES)
 def plain_entries(source: str) -> tuple[Entry, ...]:
     """Return the kernels of `source` that can be launched and are not templates."""
     entries = []
@@ -99,7 +99,7 @@ def plain_entries(source: str) -> tuple[Entry, ...]:
     return tuple(dict.fromkeys(entries))
 
 
-@functools.cache
+@functools.lru_cache(CACHED_SOURCES)
 def find_entry(source: str, name: str) -> Entry:
     """Return the kernel that `name` means. Its namespaces may be left out, but not its template arguments.
 

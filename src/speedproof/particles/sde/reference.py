@@ -65,11 +65,14 @@ def _record(ensemble: Ensemble, records: Records, record: int) -> None:
     records.mean[record] = x.mean(axis=0)
     records.products[record] = deviations.T @ deviations
     records.sums[record] = [ensemble.evaluate(formula).sum() for formula in sde.averages.values()]
-    counts = []
+    counts: list[int] = []
     for marginal in sde.marginals.values():
-        nodes = marginal.nodes
-        edges = np.concatenate([nodes[:1], (nodes[:-1] + nodes[1:]) / 2, nodes[-1:]])
-        counts.extend(np.histogram(ensemble.evaluate(marginal.formula), edges)[0])
+        low, high, size = marginal.nodes[0], marginal.nodes[-1], len(marginal.nodes)
+        values = ensemble.evaluate(marginal.formula)
+        values = values[(low <= values) & (values <= high)]
+        # All particles may start halfway between two nodes, so every back end must round this in the same way.
+        nearest = ((values - low) * ((size - 1) / (high - low)) + 0.5).astype(int)
+        counts.extend(np.bincount(nearest, minlength=size))
     records.counts[record] = counts
 
 

@@ -11,7 +11,6 @@ from speedproof.particles.types import PathPiece
 
 MAX_AXES = 16
 """Also the limit on the sources of noise."""
-MAX_MEANS = 64
 MAX_PARTICLE_PARAMETERS = 32
 MAX_OBSERVED = 32
 """Of the averages, and also of the marginals."""

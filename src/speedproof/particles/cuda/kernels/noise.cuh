@@ -8,12 +8,13 @@ DEVICE uint4 philox(unsigned a, unsigned b, unsigned c, unsigned d, u64 seed) {
     unsigned key0 = (unsigned)seed, key1 = (unsigned)(seed >> 32);
 #pragma unroll
     for (int round = 0; round < 10; ++round) {
-        const u64 left = 0xD2511F53ull * a;
-        const u64 right = 0xCD9E8D57ull * c;
-        a = (unsigned)(right >> 32) ^ b ^ key0;
-        b = (unsigned)right;
-        c = (unsigned)(left >> 32) ^ d ^ key1;
-        d = (unsigned)left;
+        // The halves of each product are one instruction. A product of 64-bit numbers compiles to two.
+        const unsigned left_high = __umulhi(0xD2511F53u, a), left_low = 0xD2511F53u * a;
+        const unsigned right_high = __umulhi(0xCD9E8D57u, c), right_low = 0xCD9E8D57u * c;
+        a = right_high ^ b ^ key0;
+        b = right_low;
+        c = left_high ^ d ^ key1;
+        d = left_low;
         key0 += 0x9E3779B9u;
         key1 += 0xBB67AE85u;
     }

@@ -117,7 +117,7 @@ class _Translator:
     def _emit(self, instruction: Instruction, operands: list[ir.Value]) -> ir.Value:
         builder, operation = self._builder, instruction.operation
         if not operands:
-            return self._read_input(operation, instruction.index)
+            return self._read_input(operation, instruction.number)
         if operation in _BUILDER_METHODS:
             return getattr(builder, _BUILDER_METHODS[operation])(*operands)
         if operation in _INTRINSICS:

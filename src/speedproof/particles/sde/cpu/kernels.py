@@ -17,10 +17,10 @@ from speedproof.particles.numerics.constants import TILE
 from speedproof.particles.numerics.noise import draw_normals
 from speedproof.particles.sde.cpu.codegen import FUNCTION_TYPE
 from speedproof.particles.sde.cpu.records import count_cells, store_positions, sum_moments
+from speedproof.particles.sde.formulas.parser import MAX_MEANS
 from speedproof.particles.sde.noise import CHOSEN_LANES, draw_chosen_normals, draw_chosen_words, draw_words
 from speedproof.particles.sde.types import (
     MAX_AXES,
-    MAX_MEANS,
     MAX_OBSERVED,
     MAX_PARTICLE_PARAMETERS,
     MOVING,

@@ -174,7 +174,7 @@ def _function(name: str, program: Program) -> list[str]:
 
 def _value(instruction: Instruction) -> str:
     if instruction.operation == "constant":
-        return f"from_bits({instruction.index % 2**64:#018x}ull)"
+        return f"from_bits({instruction.number % 2**64:#018x}ull)"
     if not instruction.operands:
-        return _INPUTS[instruction.operation].format(instruction.index)
+        return _INPUTS[instruction.operation].format(instruction.number)
     return OPERATIONS[instruction.operation].format(*(f"v{place}" for place in instruction.operands))

@@ -10,7 +10,6 @@ from speedproof.core.arguments import MAX_VALUE
 from speedproof.core.messages import printable, unknown_name
 from speedproof.errors import InputError
 from speedproof.particles.sde.formulas.expression import Expression, apply, as_expression, leaf, select
-from speedproof.particles.sde.types import MAX_MEANS
 
 MAX_CHARACTERS = 4000
 """Of one formula."""
@@ -20,6 +19,7 @@ MAX_OPERATIONS = 4000
 """Of all the formulas of a simulation together."""
 MAX_CALLS = 500
 """Of those operations, the powers and the calls of functions. Each expands to dozens of instructions."""
+MAX_MEANS = 64
 
 FUNCTIONS = {
     **dict.fromkeys(["abs", "sign", "floor", "sqrt", "exp", "log", "sin", "cos", "tan", "atan"], 1),

@@ -34,7 +34,7 @@ class Instruction(NamedTuple):
     operation: str
     operands: tuple[int, ...]
     """The places of earlier instructions."""
-    index: int
+    number: int
     """An input's number. For a constant, the bits of its float64, which tell -0 from 0 and equal a NaN's."""
     is_shared: bool
     """Whether the result is the same for all particles, so that it can be computed once."""
@@ -50,7 +50,7 @@ class Program:
 
     def inputs(self, operation: str) -> list[int]:
         """Return the numbers of the inputs of one kind, such as "normal", that the program reads."""
-        return sorted(instruction.index for instruction in self.instructions if instruction.operation == operation)
+        return sorted(instruction.number for instruction in self.instructions if instruction.operation == operation)
 
 
 def build_program(outputs: Sequence[Expression]) -> Program:
