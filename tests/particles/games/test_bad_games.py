@@ -40,6 +40,7 @@ GAME = {"m0": np.ones(9), "terminal_cost": X, "bounds": (0, 1), "T": 1, "Nt": 4,
         ({"running_cost": lambda x: x}, r"called as running_cost\(t, x\) in 1-D"),
         ({"running_cost": lambda t, x: np.where(t == 1, np.inf, x)}, r"running_cost at frame 4 \(t = 1\)"),
         ({"running_cost": 1e30 * X}, "check their units"),
+        ({"sigma": 1e30}, "check their units"),
     ],
 )
 def test_a_bad_game_is_refused_with_its_cause(changes, message):

@@ -5,6 +5,8 @@ import pytest
 
 from speedproof import particles
 from speedproof.particles import synthetic
+from speedproof.particles.games.diffusion import exact_diffusion
+from speedproof.particles.types import Grid
 
 
 @pytest.mark.parametrize("method", ["particles", "grid"])
@@ -34,3 +36,23 @@ def test_the_lq_games_riccati_drift_solves_its_hjb_equation():
     running = x**2 / 2 + (x - known.means[:, None]) ** 2
     game = particles.solve_mfg(**arguments, terminal_cost=3 * x**2, running_cost=running, Nt=50)
     np.testing.assert_allclose(np.diff(game.U)[:, 60:200], np.diff(known.arguments["U"])[:, 60:200], atol=1e-4)
+
+
+@pytest.mark.parametrize("is_periodic", [False, True])
+@pytest.mark.parametrize("shape", [(9,), (300,), (9, 12), (70, 5)])
+def test_a_mode_diffuses_at_the_rate_of_the_three_point_laplacian(shape, is_periodic):
+    grid = Grid(tuple(np.linspace(0, 1, size) for size in shape), None)
+    phase = 0.7 * is_periodic
+    mode = np.prod([np.cos(2 * np.pi * x + phase) for x in np.meshgrid(*grid.axes, indexing="ij")], axis=0)
+    rate = np.sum((2 - 2 * np.cos(2 * np.pi * grid.spacing)) / grid.spacing**2)
+    diffused = exact_diffusion(grid, is_periodic, 0.02)(1 + mode)
+    np.testing.assert_allclose(diffused, 1 + np.exp(-0.01 * rate) * mode, atol=1e-11)
+
+
+@pytest.mark.parametrize("T", [50, 5000])
+def test_one_long_step_reaches_the_stationary_cost_of_getting_out(T):
+    # With a running cost of 1, exp(-coefCT U / sigma²) has the curvature 2 coefCT / sigma⁴ times itself.
+    x = np.linspace(-1, 1, 41)
+    arguments = {"bounds": (-1, 1), "T": T, "Nt": 1, "sigma": 1, "boundary": "absorbing", "method": "grid"}
+    game = particles.solve_mfg(np.ones(41), 0, running_cost=1, **arguments)
+    np.testing.assert_allclose(game.U[0], -2 * np.log(np.cosh(x) / np.cosh(1)), atol=2e-3)

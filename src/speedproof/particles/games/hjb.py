@@ -10,24 +10,27 @@ Particles need short steps anyway. In an empty box or on a torus, their game spl
 diffusion is exact in a cosine or Fourier basis, and the substeps take Heun's method.
 """
 
-import functools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from speedproof.errors import InputError
 from speedproof.particles.finite_volume.types import NO_EXIT, Domain
 from speedproof.particles.games import hjb_kernels
+from speedproof.particles.games.diffusion import exact_diffusion
 from speedproof.particles.types import Grid, Problem
 
 MAX_SUBSTEPS_PER_NODE = 1000
 """In one step, for each node along the longest axis: a particle would cross the domain 500 times."""
+MAX_SMALL_GRID_UPDATES = 2**27
+"""A small grid may take more substeps, as long as they update no more than this many nodes."""
 
 _GHOST_LAYERS = 2
 _UPDATES_PER_CALL = 2**26  # Of one node in one stage. After so many the kernel returns, and Ctrl-C is noticed.
 _NODES_PER_STAGE = 8  # With no more stages than this allows, a substep is short beside the slowest diffusion.
-_MIN_MAX_STAGES = 6
+_STAGES_RANGE = (6, 1000)
+_HEUN_COURANT_NUMBER = 0.5
+_LEGENDRE_COURANT_NUMBER = 0.8
 # In units of sigma^2 / coefCT. Agents avoid a dear exit within a layer that may be thinner than a cell. Beside it U
 # is -log(distance) in these units however dear the exit is, and a rise of this size gives that slope on the nodes.
 _MAX_EXIT_RISE = 0.85
@@ -43,10 +46,12 @@ class Scheme:
         self.exit_numbers = domain.exits[self.is_exit]
         self.diffuse_half_step = None
         diffusivity = problem.sigma**2 / 2
+        courant_number = _LEGENDRE_COURANT_NUMBER
         has_basis = len(set(domain.periodic)) == 1 and not domain.blocked.any() and not self.is_exit.any()
         if may_split and has_basis:
-            self.diffuse_half_step = _diffusion(grid, domain.periodic[0], diffusivity * problem.dt)
+            self.diffuse_half_step = exact_diffusion(grid, domain.periodic[0], diffusivity * problem.dt)
             diffusivity = 0.0
+            courant_number = _HEUN_COURANT_NUMBER
 
         lines = [_with_ghost_nodes(size, wraps) for size, wraps in zip(grid.shape, domain.periodic, strict=True)]
         padded_nodes = np.ravel_multi_index(np.ix_(*lines), grid.shape)
@@ -55,7 +60,8 @@ class Scheme:
         self.nodes = padded_nodes.ravel()
         """For each place, the flat index of the node whose value it holds."""
         sources = node_places[self.nodes]
-        self.places = sources[node_places][_nearest_open_nodes(domain.blocked)]
+        self.nearest_open_nodes = _nearest_open_nodes(domain.blocked)
+        self.places = sources[node_places][self.nearest_open_nodes]
         """For each node, the place that has its value."""
 
         is_blocked, is_exit = domain.blocked.ravel()[self.nodes], self.is_exit.ravel()[self.nodes]
@@ -75,10 +81,11 @@ class Scheme:
             ghosts=np.column_stack([np.flatnonzero(is_ghost), sources[is_ghost]]),
             thresholds=_thresholds(is_free, is_exit, strides),
             max_exit_rise=max_exit_rise,
-            max_stages=max(max(grid.shape) // _NODES_PER_STAGE, _MIN_MAX_STAGES),
+            courant_number=courant_number,
+            max_stages=_max_stages(grid, diffusivity * problem.dt),
+            max_substeps=max(MAX_SUBSTEPS_PER_NODE * max(grid.shape), MAX_SMALL_GRID_UPDATES // places.size),
         )
         self._work = np.empty((7, len(self.nodes)))
-        self._max_substeps = MAX_SUBSTEPS_PER_NODE * max(grid.shape)
 
     def step_back(self, U: np.ndarray, early_cost: np.ndarray, late_cost: np.ndarray) -> np.ndarray:
         """Return U one step earlier, given the cost at both ends of the step."""
@@ -90,14 +97,17 @@ class Scheme:
     def _take_substeps(self, U: np.ndarray, early_cost: np.ndarray, late_cost: np.ndarray) -> np.ndarray:
         values = U.take(self.nodes)
         early, late = early_cost.take(self.nodes) * self.has_cost, late_cost.take(self.nodes) * self.has_cost
-        substeps = min(_UPDATES_PER_CALL // (len(values) * self.stencil.max_stages) + 1, self._max_substeps)
+        substeps = _UPDATES_PER_CALL // (len(values) * self.stencil.max_stages) + 1
         remaining = self.dt
-        for _ in range(0, self._max_substeps, substeps):
+        for _ in range(0, self.stencil.max_substeps, substeps):
             remaining = hjb_kernels.advance(values, early, late, self.stencil, self.dt, remaining, substeps, self._work)
             if remaining <= 0:
                 return values.take(self.places)
+            if remaining == math.inf:
+                break
         raise InputError(
-            "the costs are so steep that one step crosses the domain hundreds of times; check their units, or raise Nt."
+            "the costs are so steep, or the noise is so strong, that one step crosses the domain hundreds of times; "
+            "check their units, or raise Nt."
         )
 
 
@@ -106,9 +116,19 @@ def solve(scheme: Scheme, terminal: np.ndarray, cost: np.ndarray, exit_costs: np
     U = np.empty(cost.shape)
     U[-1] = terminal
     U[-1][scheme.is_exit] = exit_costs[scheme.exit_numbers]
+    U[-1] = U[-1].take(scheme.nearest_open_nodes)
     for frame in reversed(range(len(U) - 1)):
         U[frame] = scheme.step_back(U[frame + 1], cost[frame], cost[frame + 1])
     return U
+
+
+def _max_stages(grid: Grid, spread: float) -> int:
+    """Return the most stages that a substep may have. `spread` is the diffusivity times the length of a step."""
+    nodes = max(grid.shape)
+    # A step that is far longer than diffusion needs to cross the domain still takes only about a substep for each node.
+    euler_steps = 2 * spread * float(np.sum(grid.spacing**-2))
+    fewest, most = _STAGES_RANGE
+    return int(min(max(nodes / _NODES_PER_STAGE, 2 * math.sqrt(euler_steps / nodes), fewest), most))
 
 
 def _with_ghost_nodes(size: int, is_periodic: bool) -> np.ndarray:
@@ -147,29 +167,3 @@ def _thresholds(is_free: np.ndarray, is_exit: np.ndarray, strides: np.ndarray) -
             inside = np.flatnonzero(is_free & np.roll(is_exit, -offset))
             rows.append(np.column_stack([inside, inside + offset, np.full(len(inside), axis)]))
     return np.concatenate(rows)
-
-
-def _diffusion(grid: Grid, is_periodic: bool, variance: float) -> Callable[[np.ndarray], np.ndarray]:
-    """Return a function that diffuses a field by `variance`, exactly for the three-point Laplacian."""
-    from scipy import fft
-
-    # Each mode decays by its eigenvalue. A periodic axis leaves out its last node, which repeats the first.
-    decays = []
-    for size, gap in zip(grid.shape, grid.spacing, strict=True):
-        if is_periodic:
-            angles = 2 * np.pi * np.arange(size - 1) / (size - 1)
-        else:
-            angles = np.pi * np.arange(size) / (size - 1)
-        decays.append(np.exp(variance * (np.cos(angles) - 1) / gap**2))
-    decay = functools.reduce(np.multiply.outer, decays)
-
-    def between_walls(U: np.ndarray) -> np.ndarray:
-        return fft.idctn(fft.dctn(U, 1) * decay, 1)
-
-    def periodic(U: np.ndarray) -> np.ndarray:
-        distinct = U[(slice(-1),) * grid.ndim]
-        return np.pad(fft.ifftn(fft.fftn(distinct) * decay).real, (0, 1), "wrap")
-
-    if is_periodic:
-        return periodic
-    return between_walls

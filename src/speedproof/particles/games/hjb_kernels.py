@@ -11,7 +11,7 @@ import numpy as np
 
 from speedproof.cpu.jit import helper, kernel, reduction, subroutine
 
-_COURANT_NUMBER = 0.5
+_EULER_COURANT_NUMBER = 0.5  # A step of Euler's method that crosses this many cells makes no new extremum.
 _DIFFUSION_MARGIN = 1.2  # At the very limit of stability, the shortest waves would not decay.
 
 
@@ -34,7 +34,11 @@ class Stencil(NamedTuple):
     """(count, 3): for each free node beside an exit, its place, the exit's place, and the axis."""
     max_exit_rise: float
     """The largest rise of U from a node to an exit that diffusion takes account of."""
+    courant_number: float
+    """The cells that an agent may cross in a substep."""
     max_stages: int
+    max_substeps: int
+    """In one step of the game."""
 
 
 @helper
@@ -191,18 +195,25 @@ def advance(
 
     U is at the time `remaining` after the start of a step of length `dt`. The cost is linear in time over that step,
     and 0 on obstacles and exits. `work` is room for seven fields.
+
+    The result is infinite if the step is sure to take more than `stencil.max_substeps`.
     """
     cost, first_rate = work[0], work[1]
     # The acceleration keeps the substeps short while U is still flat.
     acceleration = max(_acceleration(early_cost, stencil, cost), _acceleration(late_cost, stencil, cost))
     diffusion = 2 * _DIFFUSION_MARGIN * stencil.diffusions.sum()
+    substeps_per_time = max(
+        math.sqrt(acceleration) / stencil.courant_number, diffusion / _euler_steps(stencil.max_stages)
+    )
+    if not dt * substeps_per_time <= stencil.max_substeps:
+        return math.inf
+
     for _ in range(substeps):
-        speed = _rate(U, early_cost, stencil, first_rate, work[5:], True) + math.sqrt(acceleration)
-        crossing_time = _COURANT_NUMBER / max(speed, 1e-300)
-        euler_step = crossing_time / (1 + crossing_time * diffusion)
-        step = min(remaining, crossing_time, euler_step * _euler_steps(stencil.max_stages))
+        speed = _rate(U, early_cost, stencil, first_rate, work[5:], True) + math.sqrt(acceleration) + 1e-300
+        euler_step = 1 / (speed / _EULER_COURANT_NUMBER + diffusion)
+        step = min(remaining, stencil.courant_number / speed, euler_step * _euler_steps(stencil.max_stages))
         stages = 2
-        while euler_step * _euler_steps(stages) < step:
+        while euler_step * _euler_steps(stages) * (1 + 1e-12) < step:  # Rounding must not add a stage.
             stages += 1
 
         lateness = (remaining - step / 2) / dt  # Of the substep's middle.
