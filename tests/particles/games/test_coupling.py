@@ -1,5 +1,7 @@
 """Running costs and couplings that a user states, against games with exact solutions."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from speedproof.particles.games.coupling import convolve
 from speedproof.particles.types import Grid
 
 from particles.solving import peak_error
+from support import ROOT
 
 X = np.linspace(0, 1, 41)
 STREET = {
@@ -97,6 +100,21 @@ def test_a_logarithm_is_never_shown_an_empty_node():
     assert game.converged
     assert np.min(shown) > 0
     assert np.trapezoid(shown[0], X) == pytest.approx(1, abs=0.02)
+
+
+def test_particles_with_a_logarithm_stop_at_their_noise():
+    arguments = {**STREET, "tolerance": 1e-3, "Nt": 25, "coupling": lambda m: 0.3 * np.log(m)}
+    game = particles.solve_mfg(**{**arguments, "method": "particles"})
+    assert game.converged
+    assert len(game.residuals) < 80
+    assert peak_error(game.density, particles.solve_mfg(**arguments).density) < 0.1
+
+
+def test_the_manuals_games_run():
+    page = (ROOT / "docs/games.md").read_text()
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    assert all(names[game].converged for game in ("room", "flock", "entropic", "toll", "shy"))
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -1,13 +1,11 @@
 """Games with exits, obstacles and a boundary for each side."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from speedproof import particles
 
-from support import python
+from support import ROOT, python
 
 AXIS = np.linspace(0, 1, 25)
 X, Y = np.meshgrid(AXIS, AXIS, indexing="ij")
@@ -169,7 +167,7 @@ def test_a_game_converges_when_next_to_nobody_is_left():
 
 
 def test_the_example_evacuates_its_room_and_draws_it(tmp_path):
-    done = python(Path(__file__).parents[3] / "examples/evacuation.py", cwd=tmp_path)
+    done = python(ROOT / "examples/evacuation.py", cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     main, side = (float(line.split(": ")[1].rstrip("%")) for line in done.stdout.splitlines()[1:3])
     assert main > side > 10

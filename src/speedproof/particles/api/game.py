@@ -87,7 +87,8 @@ def solve_mfg(
         The fraction of the gap between the expected and the resulting density that the first step of the iteration
         closes, above 0 and up to 1. Later steps choose their own.
     tolerance : float
-        The residual at which to stop, as a fraction of the density's peak.
+        The residual at which to stop, as a fraction of the density's peak. Particles with absorbing walls or a
+        `coupling` also stop if it no longer falls, and is below both `5 * num_particles**(-2/3)` and 0.1.
     max_iterations : int
         The number of iterations after which to give up.
     trajectories : path, optional

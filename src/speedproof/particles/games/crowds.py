@@ -61,9 +61,10 @@ class ParticleCrowd:
         self._problem = game.problem
         self._solver = solver
         self.noise = 0.0
-        if game.domain.exit_names:
-            # The least change of U can decide whether a particle is absorbed. By Scott's rule in 2-D, one particle's
-            # kernel is count^(-2/3) of the peak. That is far below the sampling error, count^(-1/3).
+        if game.domain.exit_names or game.costs.coupling.function is not None:
+            # The least change of U can decide whether a particle is absorbed, or where a coupling such as log m sends
+            # a lone one. By Scott's rule in 2-D, one particle's kernel is count^(-2/3) of the peak. That is far below
+            # the sampling error, count^(-1/3).
             self.noise = min(_UNDECIDED_PARTICLES * game.problem.count ** (-2 / 3), _MAX_NOISE)
 
     def density(self, U: np.ndarray) -> np.ndarray:

@@ -71,7 +71,8 @@ class Game:
     residuals : ndarray, shape (iterations,)
         The residual of each iteration.
     converged : bool
-        Whether the residual reached the tolerance.
+        Whether the residual reached the tolerance. For particles with absorbing walls or a `coupling`, it is enough
+        that the residual stopped falling at the size of a few particles' kernels.
     escaped : dict of str to ndarray, shape (Nt + 1,)
         For each exit by name, the fraction of the crowd that has left through it by each frame.
     flux : dict of str to ndarray, shape (Nt,)
