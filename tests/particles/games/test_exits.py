@@ -1,5 +1,6 @@
 """Games with exits, obstacles and a boundary for each side."""
 
+import h5py
 import numpy as np
 import pytest
 
@@ -173,3 +174,15 @@ def test_the_example_evacuates_its_room_and_draws_it(tmp_path):
     assert main > side > 10
     assert main + side == pytest.approx(100, abs=0.2)
     assert (tmp_path / "evacuation.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("options", [{}, {"chunk_size": 512}, {"backend": "reference"}])
+def test_the_particles_that_escaped_are_those_whose_paths_have_ended(options, tmp_path):
+    arguments = {"bounds": (0, 1), "T": 1, "Nt": 40, "sigma": 0.2, "boundary": "absorbing", "num_particles": 1300}
+    game = particles.solve_mfg(np.ones(21), 0.1, **arguments, **options, trajectories=tmp_path / "paths.h5")
+    with h5py.File(tmp_path / "paths.h5") as file:
+        x = file["positions"][:].reshape(41, -1)
+    ends_left = x[np.isfinite(x).sum(axis=0) - 1, range(1300)] < 0.5
+    np.testing.assert_allclose(game.escaped["left"], (np.isnan(x) & ends_left).mean(axis=1))
+    np.testing.assert_allclose(game.escaped["right"], (np.isnan(x) & ~ends_left).mean(axis=1))
+    assert game.escaped["left"][-1] > 0.2
