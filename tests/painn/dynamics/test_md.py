@@ -21,7 +21,7 @@ from speedproof.painn.dynamics.options import Options
 from speedproof.painn.dynamics.types import State
 
 from painn.painn_support import CARBON_MONOXIDE, crystal
-from support import ROOT, script
+from support import ROOT, script, shared_data
 
 RECORDS = ("potential_energy", "kinetic_energy", "pressure_GPa", "volume")
 both_loops = pytest.mark.parametrize("backend", ["reference", "cpu"])
@@ -44,6 +44,12 @@ def assert_same_run(actual, expected, atol=0.0, replicas=slice(None)):
     for ours, theirs in zip(actual.structures[replicas], expected.structures[replicas], strict=True):
         np.testing.assert_allclose(ours.positions, theirs.positions, 0, atol)
         np.testing.assert_allclose(ours.momenta, theirs.momenta, 0, atol)
+
+
+def pretend_many_cores(monkeypatch):
+    """Then each replica is a group, and the larger ones are shared between threads, with their steps in Python."""
+    monkeypatch.setattr(cpu_backend, "thread_count", lambda: 64)
+    monkeypatch.setattr(cpu_backend, "_MIN_SHARED_SECONDS", 0)
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +102,20 @@ def test_other_ways_to_run_the_model_give_the_same_steps(tiny, options):
     assert_same_run(md(tiny, structures, 3, **options), md(tiny, structures, 3, backend="cpu"), atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["nff_srtio3", "spk_bessel", "spk_dipole", "spk_scaled", "spk_zbl"])
+def test_the_compiled_loop_has_every_part_of_a_model(name):
+    path = shared_data(f"painn/checkpoints/{name}.pt")
+    model = painn.load_model(path, energy_unit="kcal/mol", length_unit="angstrom")
+    with np.load(path.with_suffix(".npz")) as file:
+        size = file["n_atoms"][0]
+        structure = Structure(file["numbers"][:size], file["positions"][:size], file["cell"][0], file["pbc"][0])
+    frame = md(model, [structure] * 2, 2, 0.1, frame_every=2, backend="cpu").frames[-1]
+    (energy,), (forces,) = model.predict(frame.structure, backend="cpu")
+    ev_per_unit = ase.units.kcal / ase.units.mol
+    assert (frame.step, frame.potential_energy) == (2, pytest.approx(energy * ev_per_unit, abs=1e-4))
+    np.testing.assert_allclose(frame.forces, forces * ev_per_unit, atol=1e-4)
+
+
 @pytest.mark.parametrize(("structures", "ensemble"), [(mixture(), "nvt"), (crystals(), "npt")])
 def test_one_seed_gives_one_trajectory_however_the_work_is_cut(tiny, structures, ensemble, monkeypatch):
     def run(seed=3):
@@ -109,8 +129,7 @@ def test_one_seed_gives_one_trajectory_however_the_work_is_cut(tiny, structures,
         assert_same_run(run(), expected)
     assert not np.array_equal(run(seed=4).kinetic_energy, expected.kinetic_energy)
 
-    # As with many cores: each replica is a group, and the large one takes its steps from Python.
-    monkeypatch.setattr(cpu_backend, "thread_count", lambda: 64)
+    pretend_many_cores(monkeypatch)
     assert_same_run(run(), expected)
     # Without a skin, the list is made again at every step. So the kept lists have missed no pair.
     monkeypatch.setattr(cpu_backend, "SKIN_ANGSTROM", 0.0)
@@ -286,7 +305,7 @@ def test_an_ensemble_moves_by_its_mean_and_records_its_spread(committee, monkeyp
         for model in committee.models
     ]
     assert run.force_spread[-1, 0] == pytest.approx(np.sqrt(np.var(forces, axis=0).sum(axis=1)).max(), rel=1e-4)
-    monkeypatch.setattr(cpu_backend, "thread_count", lambda: 64)
+    pretend_many_cores(monkeypatch)
     assert_same_run(md(committee, structures, 10, ensemble="npt", backend="cpu"), run)
 
 

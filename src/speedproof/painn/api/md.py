@@ -1,6 +1,7 @@
 """Molecular dynamics of one structure, or of a batch of replicas."""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -131,8 +132,6 @@ def md(
     steps = require_int("steps", steps, 0, MAX_STEPS)
     if on_frame is not None and not callable(on_frame):
         raise InputError(f"on_frame is a {type(on_frame).__name__}; give a function.", arguments=("on_frame",))
-    if on_frame is not None and frame_every is None and spread_limit is None:
-        raise InputError("on_frame would never be called; give frame_every too.", arguments=("on_frame",))
     options = Options(
         timestep_fs=timestep_fs,
         temperature_K=temperature_K,
@@ -150,6 +149,8 @@ def md(
     )
     simulation = make_simulation(model, structures, options, backend, variant, dtype)
     problem = simulation.problem
+    if on_frame is not None and frame_every is None and math.isinf(problem.settings.frame_spread):
+        raise InputError("on_frame would never be called; give frame_every too.", arguments=("on_frame",))
     records = _allocate_records(steps // problem.settings.record_every + 1, len(problem.replicas))
     frames: list[Frame] = []
     if on_frame is None:

@@ -20,7 +20,6 @@ from speedproof.painn.atoms.neighbors import Skin
 from speedproof.painn.cpu import backend as network_backend
 from speedproof.painn.cpu.bins import make_grids, sort_into_bins
 from speedproof.painn.cpu.neighbors import NeighborList, max_pair_count, search
-from speedproof.painn.cpu.program import BLOCK_ATOMS
 from speedproof.painn.dynamics.cpu.integrator import Constants, Trial, WindowArrays, finish, move
 from speedproof.painn.dynamics.cpu.loop import Networks, run_group
 from speedproof.painn.dynamics.cpu.neighbors import SKIN_ANGSTROM, ListState, adopt, is_complete
@@ -28,10 +27,12 @@ from speedproof.painn.dynamics.problem import Problem
 from speedproof.painn.dynamics.types import RUNNING, State, Window, stop_reason_for, take_snapshot
 from speedproof.painn.types import Batch
 
-_MAX_GROUP_ATOMS = BLOCK_ATOMS  # So that a group's arena stays in the cache.
+_MAX_GROUP_ATOMS = 192  # Enough that Python's time for a group is negligible, even if a window has a single step.
+# A group passes through the network in parts. With 128 features, the arena of so many atoms stays in a cache of 1 MB,
+# and they are enough to hide the time in which the weights stream past.
+_MAX_PART_ATOMS = 24
 _GROUPS_PER_THREAD = 2  # So that a thread that finishes early finds more work.
-_MIN_SHARED_ATOMS = 32  # The network's back end would leave fewer on one thread.
-_SECONDS_PER_ATOM_STEP = 2e-5  # A rough cost, which decides only how many threads are woken.
+_MIN_SHARED_SECONDS = 1.5e-3  # For one model's step. The network's back end leaves a quicker one on one thread.
 _CUTOFF_MARGIN = 1 + 1e-6  # A distance is rounded differently in Å and in a model's own unit.
 
 
@@ -84,7 +85,9 @@ class _Group:
             cutoff=problem.potential.cutoff_angstrom * _CUTOFF_MARGIN,
         )
         self.pairs = np.empty((0, 4), np.int32)
-        self.owners_and_elements = (batch.owners, batch.numbers[own_order])
+        parts = np.array(list(batch.atom_ranges(_MAX_PART_ATOMS)))
+        self.layout = (batch.owners, batch.numbers[own_order], parts)
+        self.largest_part = int(parts[:, 1].max())
 
     def renew_list(self) -> None:
         """Search on all threads, if the list lacks a pair of the trial's."""
@@ -135,20 +138,23 @@ class CpuBackend:
         atom_count = int(self._problem.replicas["atoms"][running].sum())
 
         separate = []
+        separate_seconds = 0.0
         for group in self._regroup(running, atom_count, threads):
             size = len(group.batch.numbers)
+            seconds = size * self._models[0]._seconds_per_atom(len(group.pairs) / size)
             # A replica with well over one thread's share of the atoms would leave the other threads idle.
-            is_large = size >= _MIN_SHARED_ATOMS and size * threads > 1.5 * atom_count
+            is_large = seconds > _MIN_SHARED_SECONDS and size * threads > 1.5 * atom_count
             if is_large or stages.is_recording():
                 self._advance_group(group, window, state.step, is_shared=True)
             else:
                 separate.append(group)
+                separate_seconds += seconds * steps * len(self._models)
 
         def advance_groups(start: int, stop: int) -> None:
             for group in separate[start:stop]:
                 self._advance_group(group, window, state.step, is_shared=False)
 
-        run_ranges(advance_groups, len(separate), _SECONDS_PER_ATOM_STEP * atom_count * steps * len(self._models))
+        run_ranges(advance_groups, len(separate), separate_seconds)
         return window
 
     def _regroup(self, running: np.ndarray, atom_count: int, threads: int) -> list[_Group]:
@@ -190,11 +196,11 @@ class CpuBackend:
                     self._networks,
                     arrays,
                     group.trial,
-                    group.owners_and_elements,
+                    group.layout,
                     group.neighbors,
                     group.pairs,
                     max_pair_count(),
-                    self._work_buffers(len(group.batch.numbers)),
+                    self._work_buffers(group.largest_part),
                     step,
                     state.step,
                 )

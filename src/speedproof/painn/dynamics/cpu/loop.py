@@ -29,7 +29,7 @@ def run_group(
     networks: Networks,
     window: WindowArrays,
     trial: Trial,
-    atoms: tuple[np.ndarray, np.ndarray],
+    layout: tuple[np.ndarray, np.ndarray, np.ndarray],
     neighbors: ListState,
     pairs: np.ndarray,
     max_pairs: int,
@@ -39,12 +39,12 @@ def run_group(
 ) -> tuple[int, np.ndarray, bool]:
     """Advance from `step` towards `last_step`, until a replica stops or a frame is due.
 
-    `atoms` has each atom's structure, and each slot's element. The results are the step that was reached, the pairs
-    of the neighbour list, and whether the next step failed for a cause that this kernel can't put down to a replica.
+    `layout` has each atom's structure, each slot's element, and the first atom and the size of each part that passes
+    through the network by itself. The results are the step that was reached, the pairs of the neighbour list, and
+    whether the next step failed for a cause that this kernel can't put down to a replica.
     """
-    owners, slot_elements = atoms
+    owners, slot_elements, parts = layout
     atom_count = len(owners)
-    ranges = (np.int64(0), atom_count, np.int64(0), atom_count)
     positions = np.empty_like(trial.positions)  # In the model's unit, like the cells.
     cells = np.empty_like(trial.cells)
     slot_energies = np.empty(atom_count)
@@ -87,8 +87,10 @@ def run_group(
             network = load_tuple(data_pointer(networks.fields[model]), networks.first)
             program = networks.programs[networks.program_starts[model] : networks.program_starts[model + 1]]
             outputs = (slot_energies, trial.model_forces[model], trial.model_virials[model])
-            if not run_steps(network, program, ranges, inputs, edge_buffers, work_buffers, outputs):
-                return step, pairs, True
+            for part in range(len(parts)):
+                ranges = (parts[part, 0], parts[part, 1], np.int64(0), parts[part, 1])
+                if not run_steps(network, program, ranges, inputs, edge_buffers, work_buffers, outputs):
+                    return step, pairs, True
             for slot in range(atom_count):
                 trial.model_energies[model, neighbors.order[slot]] = slot_energies[slot]
 
