@@ -100,7 +100,7 @@ def test_a_minimum_has_no_imaginary_frequency_and_an_eclipsed_methyl_group_has_o
     ],
 )
 def test_only_the_rigid_moves_that_are_free_are_removed(tiny, structure, mode_count):
-    assert len(tiny.vibrations(structure, remove_rigid=True, dtype="float32").frequencies) == mode_count
+    assert len(tiny.vibrations(structure, remove_rigid=True, displacement=0.01).frequencies) == mode_count
 
 
 @pytest.mark.parametrize(

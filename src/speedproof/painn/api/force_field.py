@@ -3,6 +3,7 @@
 import abc
 import functools
 import itertools
+import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from speedproof.core.arguments import require_number
 from speedproof.device.base import Device
-from speedproof.errors import InputError
+from speedproof.errors import InputError, SpeedproofWarning
 from speedproof.painn.atoms import units
 from speedproof.painn.atoms.device_arrays import DeviceArrays, borrow_structures, device_of_positions
 from speedproof.painn.atoms.neighbors import Skin
@@ -61,7 +62,8 @@ class ForceField(abc.ABC):
         structure
             One of ASE's `Atoms` or one `Structure`, with at most 4,096 atoms.
         displacement
-            How far each coordinate is moved either way, in Å. By default 1e-6, or 0.001 in float32.
+            How far each coordinate is moved either way, in Å. By default 1e-6, or 0.001 in float32. The default
+            gets a warning if the energy has a kink nearby, as it can at a site of high symmetry.
         backend
             As in `Model.predict`.
         dtype
@@ -158,15 +160,25 @@ class ForceField(abc.ABC):
         """Return the Hessian of the free coordinates, in the model's unit of force per Å, and the forces."""
         dispatcher = self._make_dispatcher(backend, None, dtype)
         dispatcher.hide_progress()
-        if displacement is None:
-            displacement = harmonic.DEFAULT_DISPLACEMENTS_ANGSTROM[dispatcher.dtype]
-        displacement = require_number(
-            "displacement", displacement, _MIN_DISPLACEMENT_ANGSTROM, _MAX_DISPLACEMENT_ANGSTROM
-        )
-        harmonic.check_size(int(is_free.sum()), len(is_free))
+        distance = harmonic.DEFAULT_DISPLACEMENTS_ANGSTROM[dispatcher.dtype]
+        if displacement is not None:
+            distance = require_number(
+                "displacement", displacement, _MIN_DISPLACEMENT_ANGSTROM, _MAX_DISPLACEMENT_ANGSTROM
+            )
+        coordinates = np.flatnonzero(is_free)
+        harmonic.check_size(len(coordinates), len(is_free))
         evaluate = functools.partial(self.evaluate, method=dispatcher)
         forces = evaluate(batch).forces  # This also finds two atoms at one position, which a displacement would part.
-        return harmonic.differentiate_forces(evaluate, batch, np.flatnonzero(is_free), displacement), forces
+        hessian = harmonic.differentiate_forces(evaluate, batch, coordinates, distance)
+        if displacement is None and harmonic.has_kink(evaluate, batch, coordinates, hessian):
+            warnings.warn(
+                "the model's energy has a kink at or near this structure, so its curvature depends on the "
+                f"displacement. Pass displacement={harmonic.SMOOTHING_ANGSTROM} to average over that many Å, as ASE's "
+                "Vibrations does, and check that a larger one gives much the same.",
+                SpeedproofWarning,
+                stacklevel=3,
+            )
+        return hessian, forces
 
     @abc.abstractmethod
     def _make_dispatcher(self, backend: str | Device, variant: str | None, dtype: object) -> Any:

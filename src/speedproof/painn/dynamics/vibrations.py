@@ -17,7 +17,11 @@ from speedproof.painn.types import Batch
 MAX_COORDINATES = 3 * 4096
 DEFAULT_DISPLACEMENTS_ANGSTROM = {"float64": 1e-6, "float32": 1e-3}
 """Each balances the error of the difference formula against the rounding of the forces."""
+SMOOTHING_ANGSTROM = 0.01
+"""The displacement of ASE's `Vibrations`."""
 
+_MAX_MISFIT = 0.25
+_FORCE_NOISE = 1e-5
 _ATOMS_AT_ONCE = 2**10
 _MATRICES_IN_MEMORY = 5  # The Hessian, and what symmetrising or diagonalising it needs.
 _CENTIMETRES_PER_FEMTOSECOND = 2.99792458e-5  # The speed of light.
@@ -111,6 +115,25 @@ def differentiate_forces(
             hessian[start : start + len(moved)] = (before - after)[:, coordinates] / distances[:, None]
             advance(len(moved))
     return (hessian + hessian.T) / 2
+
+
+def has_kink(
+    evaluate: Callable[[Batch], Prediction], structure: Batch, coordinates: np.ndarray, hessian: np.ndarray
+) -> bool:
+    """Return whether the Hessian fails to predict the forces over a distance that atoms really vibrate.
+
+    PaiNN takes the norm of vector features, so its energy has a cone wherever one of them passes through zero. At a
+    site of high symmetry they all do. One move of all the atoms shows it, for the price of two more predictions.
+    """
+    if len(coordinates) == 0:
+        return False
+    move = np.random.default_rng(0).uniform(-1, 1, len(coordinates)) * SMOOTHING_ANGSTROM
+    positions = np.tile(structure.positions.ravel(), (2, 1))
+    positions[0, coordinates] -= move
+    positions[1, coordinates] += move
+    before, after = evaluate(_copies(structure, positions)).forces.reshape(positions.shape)
+    measured = (before - after)[coordinates] / 2
+    return bool(np.linalg.norm(hessian @ move - measured) > _MAX_MISFIT * np.linalg.norm(measured) + _FORCE_NOISE)
 
 
 def find_modes(hessian: np.ndarray, masses: np.ndarray, rigid_moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

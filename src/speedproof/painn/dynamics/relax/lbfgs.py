@@ -11,10 +11,10 @@ from speedproof.painn.dynamics.relax.model_hessian import Springs, apply_hessian
 from speedproof.painn.dynamics.relax.state import HISTORY
 from speedproof.painn.dynamics.relax.vectors import assign, combine, inner
 
-_ENERGY_NOISE_EV_PER_ATOM = 1e-5  # Well above float32's.
-_MIN_UNDONE_MOVE_ANGSTROM = 1e-3  # A shorter move goes uphill only across a jump of the energy, which must be crossed.
+_ENERGY_NOISE_EV_PER_ATOM = 2e-7  # Usual in float32.
+_LONG_MOVE_ANGSTROM = 0.01
+_MIN_UNDONE_MOVE_ANGSTROM = 1e-5  # So that a jump of the energy can't shrink the trust radius to nothing.
 _MIN_CURVATURE_FRACTION = 0.2  # Powell's value.
-_SOFTNESS_RATE = 0.3
 
 
 @helper
@@ -24,10 +24,15 @@ def _pair(memory: np.ndarray, size: int, index: int) -> tuple[np.ndarray, np.nda
 
 
 @subroutine
-def judge_move(record: np.void, enthalpy: float, length: float, max_move: float) -> bool:
-    """Return whether to keep the point that a move of this `length` has reached, and adapt the trust radius."""
-    rise = enthalpy - record.enthalpy
-    if rise > _ENERGY_NOISE_EV_PER_ATOM * record.atom_count and length > _MIN_UNDONE_MOVE_ANGSTROM:
+def judge_move(record: np.void, enthalpy: float, slope: float, length: float, max_move: float) -> bool:
+    """Return whether to keep the point that a move of this `length` has reached, and adapt the trust radius.
+
+    `slope` is the enthalpy's there, along the move. A short move that ends still going downhill has only met noise,
+    whatever the energy says.
+    """
+    has_risen = enthalpy - record.enthalpy > _ENERGY_NOISE_EV_PER_ATOM * record.atom_count
+    is_confirmed = slope > 0 or length > _LONG_MOVE_ANGSTROM
+    if has_risen and is_confirmed and length > _MIN_UNDONE_MOVE_ANGSTROM:
         record.trust_radius = length / 2
         return False
     record.trust_radius = min(2 * record.trust_radius, max_move)
@@ -64,12 +69,15 @@ def propose_move(
     size = len(move)
     newest = record.pair_count - 1
     oldest = max(record.pair_count - HISTORY, 0)
+    softness = 1.0
     if newest >= 0:
-        # The model Hessian may be too stiff or too soft throughout. Its scale follows the last few moves.
+        # The model Hessian is scaled up if it has proved too soft. Plain sums let the long moves decide, not a short
+        # one across a kink. It is never scaled down, since the directions that no move has tried are mostly stiff.
         s, _ = _pair(memory, size, newest)
         apply_hessian(springs, s, move)
-        measured = inner(s, move) / record.curvatures[newest % HISTORY]
-        record.softness *= (measured / record.softness) ** _SOFTNESS_RATE
+        record.guessed_curvature += inner(s, move)
+        record.measured_curvature += record.curvatures[newest % HISTORY]
+        softness = min(record.guessed_curvature / record.measured_curvature, 1.0)
 
     weights = np.empty(HISTORY)
     assign(move, -1.0, gradient)
@@ -78,7 +86,7 @@ def propose_move(
         weights[index % HISTORY] = inner(s, move) / record.curvatures[index % HISTORY]
         combine(move, 1.0, move, -weights[index % HISTORY], y)
     solve(springs, record, is_free, move)
-    assign(move, record.softness, move)
+    assign(move, softness, move)
     for index in range(oldest, newest + 1):
         s, y = _pair(memory, size, index)
         combine(move, 1.0, move, weights[index % HISTORY] - inner(y, move) / record.curvatures[index % HISTORY], s)

@@ -49,7 +49,8 @@ RECORD = np.dtype(
         ("first_bonded_atom", np.int64),  # Where the structure starts in the current list of bonds.
         ("pair_count", np.int64),
         ("curvatures", np.float64, HISTORY),
-        ("softness", np.float64),  # The model Hessian's curvature over the measured one.
+        ("guessed_curvature", np.float64),  # The model Hessian's, summed over all moves.
+        ("measured_curvature", np.float64),
         ("trust_radius", np.float64),
         ("step_fraction", np.float64),  # How much of the full step the trust radius allowed.
         # FIRE.

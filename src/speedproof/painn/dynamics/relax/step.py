@@ -25,6 +25,7 @@ from speedproof.painn.dynamics.relax.vectors import (
     assign,
     combine,
     determinant,
+    inner,
     invert_symmetric,
     load,
     load_matrix,
@@ -167,10 +168,10 @@ def take_steps(
         if step == 0:
             record.start_max_force = max_force
             record.trust_radius = max_move
-            record.softness = 1.0
         elif uses_lbfgs:
             lbfgs.remember_move(record, one.memory, one.move, one.gradient, gradient)
-            is_kept = lbfgs.judge_move(record, enthalpy, _move_length(record, one.move), max_move)
+            slope = inner(gradient, one.move)
+            is_kept = lbfgs.judge_move(record, enthalpy, slope, _move_length(record, one.move), max_move)
 
         if is_kept:
             record.status = _find_status(record, one, max_force, fmax)
