@@ -145,7 +145,7 @@ def execute(job, flags, fault, patch):
     patch.setattr(sys, "argv", ["speedproof", *job.command.split(), "--backend", "cpu", *flags])
     patch.setattr(resume, "COMMIT_SECONDS", 0.005)
     patch.setattr(collection, "_load", lambda *_: Embedder())
-    patch.setattr("speedproof.painn.command._BATCH_ATOMS", 60)
+    patch.setattr("speedproof.painn.command.predict._BATCH_ATOMS", 60)
     patch.setenv("SPEEDPROOF_THREADS", "1")
     try:
         cli.main()

@@ -6,7 +6,7 @@ import pytest
 
 from speedproof import device
 from speedproof.painn import Structure, synthetic
-from speedproof.painn.command import Options, predict_file
+from speedproof.painn.command.predict import Options, predict_file
 
 from support import BACKENDS, ROOT
 

@@ -116,3 +116,11 @@ def test_a_list_too_large_for_the_machine_is_refused_before_it_is_made(monkeypat
         monkeypatch.setattr(f"speedproof.painn.{module}.host_memory_bytes", lambda: 10**8)
     with pytest.raises(InputError, match=r"edges or more need .* GB"):
         painn.neighbor_list(np.random.default_rng(0).random((200_000, 3)), 5.0, backend="cpu")
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_a_matrix_is_one_structure_like_any_other_array():
+    positions = np.matrix([[0.5, 0, 0], [9.5, 0, 0]])
+    assert len(painn.neighbor_list(positions, 10.0)[0]) == 2
+    flags = np.matrix([[True, True, True], [False, False, False]])
+    assert painn.neighbor_list([positions, positions], 2.0, np.matrix(10 * np.eye(3)), flags)[0].tolist() == [0, 1]

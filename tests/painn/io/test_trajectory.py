@@ -9,6 +9,7 @@ import pytest
 from ase import units
 
 from speedproof import InputError
+from speedproof.painn.command.predict import Options, predict_file
 from speedproof.painn.io.trajectory import read_frames
 
 from painn.painn_support import CARBON_MONOXIDE, EXAMPLE_DATA, energy_of_co, run_command
@@ -98,3 +99,56 @@ def test_a_lammps_dump_that_lacks_an_atom_is_refused(small_path, tmp_path):
     (tmp_path / "a.lammpstrj").write_text(LAMMPS_DUMP + LAMMPS_DUMP.removesuffix("\n2 1 1.2 0 0\n"))
     with pytest.raises(InputError, match="is cut short"):
         run_command(small_path, tmp_path / "a.lammpstrj", tmp_path / "o.xyz")
+
+
+@pytest.mark.parametrize(
+    "comment",
+    ["no forces", "low stress structure", "water without pbc", "Lattice constant 5.43", 'Ann\'s "best" C:\\runs\\'],
+)
+def test_a_comment_without_pairs_is_text(small, small_path, tmp_path, comment):
+    (tmp_path / "a.xyz").write_text(f"2\n{comment}\nC 0 0 0\nO 1.2 0 0\n")
+    (written,) = run_command(small_path, tmp_path / "a.xyz", tmp_path / "o.xyz")
+    assert written.info == {"comment": comment, "energy_unit": "eV"}
+    assert written.get_potential_energy() == pytest.approx(energy_of_co(small))
+
+
+def test_the_pairs_within_a_comment_are_read_and_its_other_words_are_text(tmp_path):
+    (tmp_path / "a.xyz").write_text('1\nLattice scan, no forces: T = 300 name="a b"\nC 0 0 0\n')
+    (atoms,) = read_frames(tmp_path / "a.xyz")
+    assert atoms.info == {"T": 300, "name": "a b", "comment": "Lattice scan, no forces:"}
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_vec_lines_are_the_cell_whether_or_not_they_are_counted(tmp_path, count):
+    (tmp_path / "a.xyz").write_text(f"{count}\nenergy=2\nC 0 0 0\nVEC1 3 0 0\nVEC2 1 4 0\n" * 2)
+    first, second = read_frames(tmp_path / "a.xyz")
+    for atoms in (first, second):
+        assert (len(atoms), atoms.pbc.tolist()) == (1, [True, True, False])
+        assert atoms.cell.tolist() == [[3, 0, 0], [1, 4, 0], [0, 0, 0]]
+        assert atoms.calc.results == {"energy": 2}
+
+
+def test_blank_and_spaced_names_read_back(small, small_path, tmp_path):
+    atoms = ase.Atoms("CO", CARBON_MONOXIDE.positions)
+    atoms.new_array("residuenames", np.array(["", "A B"]))
+    ase.io.write(tmp_path / "a.pdb", atoms)
+    (written,) = run_command(small_path, tmp_path / "a.pdb", tmp_path / "o.xyz")
+    assert written.arrays["residuenames"].tolist() == ["_", "A_B"]
+    np.testing.assert_allclose(written.get_forces(), small.predict(atoms)[1][0], atol=1e-6)
+
+
+@pytest.mark.parametrize("target", ["o.xyz", "o.traj"])
+def test_bad_frames_are_skipped_and_listed(small, small_path, tmp_path, target):
+    good, overlapping, mistyped = (f"2\n\nC 0 0 0\nO {x} 0 0\n" for x in ("1.2", "0", "1,2"))
+    (tmp_path / "a.xyz").write_text(good + overlapping + mistyped + good + "2\n\nC 0 0 0\n")
+    options = Options(backend="cpu", skip_bad_frames=True)
+    skipped = predict_file(small_path, tmp_path / "a.xyz", tmp_path / target, options).tally.first_skipped
+    starts = ["frame 1: atoms 0 and 1 are at the same", "frame 2: line 12: 'O 1,2", "frame 4: line 17: is cut short"]
+    assert all(message.startswith(start) for message, start in zip(skipped, starts, strict=True))
+    written = ase.io.read(tmp_path / target, ":")
+    assert [atoms.info["input_frame"] for atoms in written] == [0, 3]
+    assert [atoms.get_potential_energy() for atoms in written] == pytest.approx([energy_of_co(small)] * 2)
+
+    (tmp_path / "a.xyz").write_text(overlapping)
+    with pytest.raises(InputError, match="every frame is bad"):
+        predict_file(small_path, tmp_path / "a.xyz", tmp_path / target, options)

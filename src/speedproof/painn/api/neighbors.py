@@ -134,6 +134,8 @@ def _as_structures(positions: Any, cell: ArrayLike | None, pbc: ArrayLike) -> li
 
 def _is_list_of_structures(positions: object) -> bool:
     """Tell by the first entry alone, since structures of different sizes don't make one array."""
+    if isinstance(positions, np.ndarray):
+        positions = np.asarray(positions)  # A row of an np.matrix has two dimensions, and would pass for a structure.
     if not isinstance(positions, list | tuple | np.ndarray) or not np.iterable(positions) or len(positions) == 0:
         return False
     return require_host_array("positions", positions[0]).ndim == 2
@@ -142,7 +144,7 @@ def _is_list_of_structures(positions: object) -> bool:
 def _one_for_each(name: str, values: Any, structure_count: int) -> list[Any]:
     if len(values) != structure_count:
         raise InputError(f"{name} has {len(values):,} entries for {structure_count:,} structures.")
-    return list(values)
+    return list(require_host_array(name, values))
 
 
 def _without_elements(positions: np.ndarray, cell: ArrayLike | None, pbc: ArrayLike) -> Structure:

@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 _USUAL_NAMES = {"energy": ("energy", "ref_energy", "total_energy"), "forces": ("forces", "force", "ref_forces")}
 _EXPECTED_CONTENTS = {"energy": "one finite number", "forces": "three finite numbers for each atom"}
 _PER_ATOM_RESULTS = ("forces", "energies", "stresses", "charges", "magmoms")
+_RESULT_NAMES = (
+    *_USUAL_NAMES["energy"],
+    *_USUAL_NAMES["forces"],
+    *("stress", "energy_spread", "force_spread", "max_force_spread", "max_force", "converged", "reason", "steps"),
+    *("replica", "structure", "step", "time_fs", "kinetic_energy", "temperature_k", "pressure_gpa"),
+)
 # Even a poor model gets the size of the forces right within this factor. From eV to kcal/mol it is 23.
 _MAX_SIZE_RATIO = 3
 
@@ -123,6 +129,15 @@ def _find_label(stored: Mapping[str, object], quantity: str, requested: str | No
         if name in by_lower_case:
             return by_lower_case[name]
     return None
+
+
+def drop_labels(atoms: "Atoms") -> None:
+    """Remove a frame's labels and an earlier run's results, which no longer hold once its atoms move."""
+    atoms.calc = None
+    for entries in (atoms.info, atoms.arrays):
+        for name in list(entries):
+            if str(name).lower().startswith("ref_") or str(name).lower() in _RESULT_NAMES:
+                del entries[name]
 
 
 def set_labels_aside(atoms: "Atoms") -> None:

@@ -1,0 +1,8 @@
+"""The flags, help and printed lines of `speedproof painn`. The work is done in `speedproof.painn.command`."""
+
+import typer
+
+from speedproof.cli.painn import predict
+
+app = typer.Typer(help="Energies and forces from a PaiNN model.", no_args_is_help=True, rich_markup_mode=None)
+app.command()(predict.predict)
