@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import signal
 import tracemalloc
 
 import ase
@@ -327,6 +328,18 @@ def test_passing_the_spread_limit_stops_a_replica_or_saves_a_frame(committee, ba
         first = saved.frames[0]
         np.testing.assert_allclose(stopped.structures[first.replica].positions, first.structure.positions, atol=1e-5)
     assert rises[-1][0] > 0
+
+
+def test_ctrl_c_ends_a_run(tiny):
+    md(tiny, CARBON_MONOXIDE, 1, backend="cpu")  # So that the signal arrives in the kernel, and not in the compiler.
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.3)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            md(tiny, CARBON_MONOXIDE, 10**7, record_every=10**6, backend="cpu")
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
 
 
 def test_no_steps_and_no_structures(tiny):

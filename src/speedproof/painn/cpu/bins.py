@@ -44,6 +44,9 @@ _MAX_BINS_PER_AXIS = 2**20  # So that a bin's number fits in 64 bits.
 _GOLDEN_RATIO_BITS = 0x9E3779B97F4A7C15  # The multiplier of Fibonacci hashing.
 
 Coordinates = np.ndarray | Sequence[float]
+SortedAtoms = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""For each slot, its atom, its row of `BINNING_COLUMNS` and its position wrapped into the cell; and for each bucket,
+its first slot."""
 
 
 @helper
@@ -144,20 +147,30 @@ def find_bucket(grid: np.recarray, bin_number: int) -> int:
     return grid.start + bin_number
 
 
-@kernel
-def sort_into_bins(positions: np.ndarray, grids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Sort the atoms by their bucket, with a stable counting sort.
+def sort_into_bins(positions: np.ndarray, grids: np.ndarray) -> SortedAtoms:
+    """Sort the atoms by their bucket, with a stable counting sort."""
+    # The arrays are made here: if Ctrl-C arrives during a kernel that returns one, Numba raises a SystemError.
+    atom_count = len(positions)
+    sorted_atoms = (
+        np.empty(atom_count, np.int32),
+        np.empty((atom_count, BINNING_COLUMNS), np.int64),
+        np.empty((atom_count, 3)),
+        np.zeros(atom_count + 2, np.int64),
+    )
+    fill_bins(positions, grids, sorted_atoms)
+    return sorted_atoms
 
-    Returns, for each slot, its atom, its row of `BINNING_COLUMNS` and its position wrapped into the cell; and for each
-    bucket, its first slot.
-    """
+
+@kernel
+def fill_bins(positions: np.ndarray, grids: np.ndarray, sorted_atoms: SortedAtoms) -> None:
+    """Do the work of `sort_into_bins`. The buckets' starts must be zero at first."""
+    order, binning, wrapped, bucket_starts = sorted_atoms
     atom_count = len(positions)
     atom_binning = np.empty((atom_count, BINNING_COLUMNS), np.int64)
     buckets = np.empty(atom_count, np.int64)
+
     # The size of bucket b is counted at b + 2. After the running sum, entry b + 1 is its first slot, and serves as its
     # cursor. When the bucket is full, that cursor has become the first slot of bucket b + 1.
-    bucket_starts = np.zeros(atom_count + 2, np.int64)
-
     for structure in range(len(grids)):
         grid = grids[structure]
         for atom in range(grid.start, grid.start + grid.count):
@@ -176,9 +189,6 @@ def sort_into_bins(positions: np.ndarray, grids: np.ndarray) -> tuple[np.ndarray
     for bucket in range(atom_count):
         bucket_starts[bucket + 2] += bucket_starts[bucket + 1]
 
-    order = np.empty(atom_count, np.int32)
-    binning = np.empty_like(atom_binning)
-    wrapped = np.empty((atom_count, 3))
     for atom in range(atom_count):
         slot = bucket_starts[buckets[atom] + 1]
         bucket_starts[buckets[atom] + 1] = slot + 1
@@ -190,4 +200,3 @@ def sort_into_bins(positions: np.ndarray, grids: np.ndarray) -> tuple[np.ndarray
         for component in range(3):
             shift = a * cell[0, component] + b * cell[1, component] + c * cell[2, component]
             wrapped[slot, component] = positions[atom, component] - shift
-    return order, binning, wrapped, bucket_starts

@@ -32,7 +32,9 @@ from speedproof.painn.cpu.bins import (
     OWNER,
     RELATIVE_MARGIN,
     WRAPS,
+    SortedAtoms,
     dot3,
+    fill_bins,
     fill_grids,
     find_bucket,
     make_grids,
@@ -217,7 +219,7 @@ def _scan(
     positions: np.ndarray,
     cells: np.ndarray,
     grids: np.ndarray,
-    sorted_atoms: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    sorted_atoms: SortedAtoms,
     cutoff: float,
     cursors: np.ndarray,
     pairs: np.ndarray,
@@ -296,7 +298,7 @@ def _scan(
         start = end
 
 
-@kernel
+@subroutine
 def search_on_one_thread(
     positions: np.ndarray, starts: np.ndarray, cells: np.ndarray, cutoff: float, limits: tuple[int, int]
 ) -> tuple[bool, np.ndarray, np.ndarray, np.ndarray]:
@@ -307,7 +309,13 @@ def search_on_one_thread(
     atom_count = len(positions)
     grids = np.empty(len(cells), GRID)
     fill_grids(positions, starts, cells, cutoff, grids)
-    sorted_atoms = sort_into_bins(positions, grids)
+    sorted_atoms = (
+        np.empty(atom_count, np.int32),
+        np.empty((atom_count, BINNING_COLUMNS), np.int64),
+        np.empty((atom_count, 3)),
+        np.zeros(atom_count + 2, np.int64),
+    )
+    fill_bins(positions, grids, sorted_atoms)
     first = np.int64(0)  # With a literal 0, Numba would compile the scan once more.
     cursors = np.zeros(atom_count, np.int64)
     pairs = np.empty((0, 4), np.int32)

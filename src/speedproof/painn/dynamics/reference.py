@@ -40,7 +40,7 @@ class ReferenceBackend:
             is_frame = spread_was_low & (now.observables[:, SPREAD] > settings.frame_spread)
             if settings.frame_every and step % settings.frame_every == 0:
                 is_frame[advanced] = True
-            for replica in np.flatnonzero(is_frame):
+            for replica in np.flatnonzero(is_frame).tolist():
                 window.snapshots.append(take_snapshot(now, step, replica, self._problem.system.batch.starts))
         return window
 
@@ -72,8 +72,8 @@ class ReferenceBackend:
         reasons = np.full(len(replicas), RUNNING)
 
         if settings.damping < 1:
-            own_numbers = atoms - constants["start"][owners]
-            noise = normals(constants["key"][owners], own_numbers, replicas[owners], types.THERMOSTAT_STREAM, step)
+            places = atoms - constants["start"][owners]
+            noise = normals(constants["key"][owners], places, replicas[owners], types.THERMOSTAT_STREAM, step)
             width = np.sqrt((1 - settings.damping**2) * masses * constants["thermal_energy"][owners, None])
             momenta = settings.damping * momenta + width * noise * is_free
         momenta = momenta + settings.timestep / 2 * state.forces[atoms] * is_free

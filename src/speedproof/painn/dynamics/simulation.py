@@ -63,6 +63,7 @@ class Simulation:
         """Yield a window about every tenth of a second, until `last_step` or until every replica has stopped.
 
         Without `state`, the first window is that of step 0 alone. Snapshots are sorted by step, and then by replica.
+        If every replica stops, the last window may reach beyond the last stop, with records of NaN.
         """
         if state is None:
             window = self.start()
@@ -105,7 +106,8 @@ class Simulation:
             stop_steps=np.where(is_stopped, 0, -1),
         )
         is_frame = (spreads > settings.frame_spread) | (settings.frame_every > 0)
-        snapshots = [take_snapshot(state, 0, replica, batch.starts) for replica in np.flatnonzero(is_frame)]
+        framed = np.flatnonzero(is_frame).tolist()
+        snapshots = [take_snapshot(state, 0, replica, batch.starts) for replica in framed]
         return Window(state, 0, observables[None].copy(), snapshots)
 
     def advance(self, state: State, steps: int) -> Window:

@@ -33,11 +33,12 @@ _MAX_GROUP_ATOMS = 192  # Enough that Python's time for a group is negligible, e
 _MAX_PART_ATOMS = 24
 _GROUPS_PER_THREAD = 2  # So that a thread that finishes early finds more work.
 _MIN_SHARED_SECONDS = 1.5e-3  # For one model's step. The network's back end leaves a quicker one on one thread.
+_ROOM_TO_GROW = 1.125
 _CUTOFF_MARGIN = 1 + 1e-6  # A distance is rounded differently in Å and in a model's own unit.
 
 
 class _GivenList(Skin):
-    """Hands a list to the network's back end, which then makes no search of its own."""
+    """Hands a list to the network's back end, which then makes no search of its setup."""
 
     def __init__(self, neighbors: NeighborList) -> None:
         super().__init__(0)
@@ -74,20 +75,31 @@ class _Group:
             model_virials=np.empty((models, len(replicas), 3, 3)),
         )
         # A replica's slots cover the same range as its atoms, so both move by the same amount.
-        own_order = (order[atoms] - atoms + np.arange(len(atoms))).astype(np.int32)
+        group_order = (order[atoms] - atoms + np.arange(len(atoms))).astype(np.int32)
         self.neighbors = ListState(
-            order=own_order,
-            slots=np.argsort(own_order),
+            order=group_order,
+            slots=np.argsort(group_order),
             offsets=np.zeros(len(atoms) + 1, np.int64),
+            pairs=np.empty((0, 4), np.int32),
             positions=np.empty_like(batch.positions),
             cells=np.empty_like(batch.cells),
             radius=np.zeros(1),
             cutoff=problem.potential.cutoff_angstrom * _CUTOFF_MARGIN,
         )
-        self.pairs = np.empty((0, 4), np.int32)
         parts = np.array(list(batch.atom_ranges(_MAX_PART_ATOMS)))
-        self.layout = (batch.owners, batch.numbers[own_order], parts)
+        self.layout = (batch.owners, batch.numbers[group_order], parts)
         self.largest_part = int(parts[:, 1].max())
+
+    @property
+    def pair_count(self) -> int:
+        """The size of the list."""
+        return int(self.neighbors.offsets[-1])
+
+    def make_room(self, pair_count: int) -> None:
+        """Give the list room for so many pairs. If it has to grow, it is emptied."""
+        if pair_count > len(self.neighbors.pairs):
+            pairs = np.empty((int(_ROOM_TO_GROW * pair_count), 4), np.int32)
+            self.neighbors = self.neighbors._replace(pairs=pairs, radius=np.zeros(1))
 
     def renew_list(self) -> None:
         """Search on all threads, if the list lacks a pair of the trial's."""
@@ -101,7 +113,8 @@ class _Group:
             # Only the pairs within the cutoff may stop a replica, or the stop would depend on when lists are made.
             radius = self.neighbors.cutoff
             new = search(batch, radius, MAX_NEIGHBORS)
-        self.pairs = adopt(self.neighbors, batch.positions, batch.cells, radius, new.order, new.offsets, new.pairs)
+        self.make_room(len(new.pairs))
+        adopt(self.neighbors, batch.positions, batch.cells, radius, new.order, new.offsets, new.pairs)
 
 
 class CpuBackend:
@@ -141,7 +154,7 @@ class CpuBackend:
         separate_seconds = 0.0
         for group in self._regroup(running, atom_count, threads):
             size = len(group.batch.numbers)
-            seconds = size * self._models[0]._seconds_per_atom(len(group.pairs) / size)
+            seconds = size * self._models[0]._seconds_per_atom(group.pair_count / size)
             # A replica with well over one thread's share of the atoms would leave the other threads idle.
             is_large = seconds > _MIN_SHARED_SECONDS and size * threads > 1.5 * atom_count
             if is_large or stages.is_recording():
@@ -191,19 +204,20 @@ class CpuBackend:
         while step < state.step:
             needs_python = is_shared
             if not is_shared:
-                step, group.pairs, needs_python = run_group(
+                step, needed_pairs, needs_python = run_group(
                     self._constants,
                     self._networks,
                     arrays,
                     group.trial,
                     group.layout,
                     group.neighbors,
-                    group.pairs,
                     max_pair_count(),
+                    network_backend._edge_buffers(len(group.batch.numbers), len(group.neighbors.pairs)),
                     self._work_buffers(group.largest_part),
                     step,
                     state.step,
                 )
+                group.make_room(needed_pairs)
             if needs_python and self._step_from_python(group, arrays, step + 1):
                 step += 1
 
@@ -226,7 +240,10 @@ class CpuBackend:
         try:
             with stages.stage("Neighbour search"):
                 group.renew_list()
-            given_list = _GivenList(NeighborList(group.neighbors.order, group.neighbors.offsets, group.pairs))
+            neighbors = group.neighbors
+            given_list = _GivenList(
+                NeighborList(neighbors.order, neighbors.offsets, neighbors.pairs[: group.pair_count])
+            )
             for index, model in enumerate(self._models):
                 result = model.evaluate(group.batch.scaled(self._constants.units_per_angstrom[index]), given_list)
                 trial.model_energies[index] = result.atom_energies

@@ -97,32 +97,32 @@ def move(constants: Constants, window: WindowArrays, trial: Trial, step: int) ->
     are_sound = True
     for structure in range(len(trial.replicas)):
         replica = trial.replicas[structure]
-        own = constants.replicas[replica]
+        setup = constants.replicas[replica]
         reason = RUNNING
 
         scale = 1.0
         if settings.barostat_gain > 0:
             volume = window.observables[replica, VOLUME]
-            noise = _normals(own.key, 0, replica, np.int64(BAROSTAT_STREAM), step)
-            strain = settings.barostat_gain * (window.observables[replica, PRESSURE] - own.pressure)
-            strain += math.sqrt(2 * settings.barostat_gain * own.thermal_energy / volume) * noise[0]
+            noise = _normals(setup.key, 0, replica, np.int64(BAROSTAT_STREAM), step)
+            strain = settings.barostat_gain * (window.observables[replica, PRESSURE] - setup.pressure)
+            strain += math.sqrt(2 * settings.barostat_gain * setup.thermal_energy / volume) * noise[0]
             scale = math.exp(strain / 3)
-            if volume * scale**3 < own.min_volume:
+            if volume * scale**3 < setup.min_volume:
                 reason = CELL_COLLAPSED
-            elif volume * scale**3 > own.max_volume:
+            elif volume * scale**3 > setup.max_volume:
                 reason = CELL_EXPLODED
         for row in range(3):
             for axis in range(3):
                 trial.cells[structure, row, axis] = window.cells[replica, row, axis] * scale
 
-        for index in range(own.atoms):
-            atom = own.start + index
+        for index in range(setup.atoms):
+            atom = setup.start + index
             trial_atom = trial.starts[structure] + index
             mass = constants.masses[atom]
             noise = (0.0, 0.0, 0.0)
             if settings.damping < 1:
-                noise = _normals(own.key, index, replica, np.int64(THERMOSTAT_STREAM), step)
-            width = math.sqrt((1 - settings.damping**2) * mass * own.thermal_energy)
+                noise = _normals(setup.key, index, replica, np.int64(THERMOSTAT_STREAM), step)
+            width = math.sqrt((1 - settings.damping**2) * mass * setup.thermal_energy)
             squared_move = 0.0
             for axis in range(3):
                 momentum = 0.0
@@ -192,22 +192,22 @@ def finish(constants: Constants, window: WindowArrays, trial: Trial, step: int) 
     is_quiet = True
     for structure in range(len(trial.replicas)):
         replica = trial.replicas[structure]
-        own = constants.replicas[replica]
+        setup = constants.replicas[replica]
         first = trial.starts[structure]
 
         kinetic_energy = 0.0
         largest_variance = 0.0
         force_sum = 0.0  # Any infinity or NaN shows in it.
-        for index in range(own.atoms):
+        for index in range(setup.atoms):
             atom_variance = 0.0
             for axis in range(3):
                 force, variance = _mean_force(constants, trial, first + index, axis)
                 trial.forces[first + index, axis] = force
                 force_sum += force
                 atom_variance += variance
-                if constants.is_free[own.start + index, axis]:
+                if constants.is_free[setup.start + index, axis]:
                     trial.momenta[first + index, axis] += settings.timestep / 2 * force
-                kinetic_energy += trial.momenta[first + index, axis] ** 2 / (2 * constants.masses[own.start + index])
+                kinetic_energy += trial.momenta[first + index, axis] ** 2 / (2 * constants.masses[setup.start + index])
             largest_variance = max(largest_variance, atom_variance)
         spread = math.sqrt(largest_variance)
         energy, virial = _mean_energy_and_virial(constants, trial, structure)
@@ -215,7 +215,7 @@ def finish(constants: Constants, window: WindowArrays, trial: Trial, step: int) 
         reason = RUNNING
         if not math.isfinite(energy + force_sum):
             reason = NOT_FINITE
-        elif kinetic_energy > own.max_kinetic_energy:
+        elif kinetic_energy > setup.max_kinetic_energy:
             reason = TOO_HOT
         elif spread > settings.stop_spread:
             reason = SPREAD_PASSED
@@ -232,10 +232,10 @@ def finish(constants: Constants, window: WindowArrays, trial: Trial, step: int) 
             is_quiet = False
 
         for axis in range(3):
-            for index in range(own.atoms):
-                window.positions[own.start + index, axis] = trial.positions[first + index, axis]
-                window.momenta[own.start + index, axis] = trial.momenta[first + index, axis]
-                window.forces[own.start + index, axis] = trial.forces[first + index, axis]
+            for index in range(setup.atoms):
+                window.positions[setup.start + index, axis] = trial.positions[first + index, axis]
+                window.momenta[setup.start + index, axis] = trial.momenta[first + index, axis]
+                window.forces[setup.start + index, axis] = trial.forces[first + index, axis]
             for row in range(3):
                 window.cells[replica, row, axis] = trial.cells[structure, row, axis]
         volume = _volume(trial.cells, structure)

@@ -31,25 +31,27 @@ def run_group(
     trial: Trial,
     layout: tuple[np.ndarray, np.ndarray, np.ndarray],
     neighbors: ListState,
-    pairs: np.ndarray,
     max_pairs: int,
+    edge_buffers: tuple[np.ndarray, ...],
     work_buffers: tuple[np.ndarray, np.ndarray],
     step: int,
     last_step: int,
-) -> tuple[int, np.ndarray, bool]:
+) -> tuple[int, int, bool]:
     """Advance from `step` towards `last_step`, until a replica stops or a frame is due.
 
     `layout` has each atom's structure, each slot's element, and the first atom and the size of each part that passes
-    through the network by itself. The results are the step that was reached, the pairs of the neighbour list, and
-    whether the next step failed for a cause that this kernel can't put down to a replica.
+    through the network by itself.
+
+    The results are the step that was reached; the pairs that the list needs room for, if it has too little, or else 0;
+    and whether the next step failed for a cause that this kernel can't put down to a replica. None of them is an
+    array, since Numba turns Ctrl-C into a SystemError while it returns one.
     """
     owners, slot_elements, parts = layout
     atom_count = len(owners)
     positions = np.empty_like(trial.positions)  # In the model's unit, like the cells.
     cells = np.empty_like(trial.cells)
     slot_energies = np.empty(atom_count)
-    edge_stops = np.empty(atom_count, np.int64)
-    edge_values = np.empty(0, np.float32)
+    inputs = (positions, cells, owners, slot_elements, neighbors.order, neighbors.offsets, neighbors.pairs)
 
     while step < last_step:
         if not move(constants, window, trial, step + 1):
@@ -62,21 +64,10 @@ def run_group(
                 trial.positions, trial.starts, trial.cells, radius, limits
             )
             if not fits:
-                return step, pairs, True
-            pairs = adopt(neighbors, trial.positions, trial.cells, radius, order, offsets, new_pairs)
-
-        # For each pair, the links, geometry, gradients and lengths have 2, 4, 4 and 1 values of four bytes.
-        pair_count = len(pairs)
-        if len(edge_values) < 11 * pair_count:
-            edge_values = np.empty(12 * pair_count, np.float32)
-        edge_buffers = (
-            edge_stops,
-            edge_values.view(np.int32),
-            edge_values[2 * pair_count :],
-            edge_values[6 * pair_count :],
-            edge_values[10 * pair_count :],
-        )
-        inputs = (positions, cells, owners, slot_elements, neighbors.order, neighbors.offsets, pairs)
+                return step, 0, True
+            if len(new_pairs) > len(neighbors.pairs):
+                return step, len(new_pairs), False
+            adopt(neighbors, trial.positions, trial.cells, radius, order, offsets, new_pairs)
 
         trial.model_forces.fill(0.0)
         trial.model_virials.fill(0.0)
@@ -90,11 +81,11 @@ def run_group(
             for part in range(len(parts)):
                 ranges = (parts[part, 0], parts[part, 1], np.int64(0), parts[part, 1])
                 if not run_steps(network, program, ranges, inputs, edge_buffers, work_buffers, outputs):
-                    return step, pairs, True
+                    return step, 0, True
             for slot in range(atom_count):
                 trial.model_energies[model, neighbors.order[slot]] = slot_energies[slot]
 
         step += 1
         if not finish(constants, window, trial, step):
             break
-    return step, pairs, False
+    return step, 0, False

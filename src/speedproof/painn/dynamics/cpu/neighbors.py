@@ -20,11 +20,12 @@ _SHELL_SORT_GAPS = (1750, 701, 301, 132, 57, 23, 10, 4, 1)
 
 
 class ListState(NamedTuple):
-    """All of a group's list but its pairs, whose number changes. Lengths are in Å."""
+    """A group's list. Lengths are in Å."""
 
     order: np.ndarray  # As in a `NeighborList`. It never changes.
     slots: np.ndarray  # For each atom, its slot.
     offsets: np.ndarray  # As in a `NeighborList`.
+    pairs: np.ndarray  # As in a `NeighborList`, with spare rows at the end.
     positions: np.ndarray  # When the list was made.
     cells: np.ndarray
     radius: np.ndarray  # (1,): how far the list reaches. It is zero while there is none.
@@ -93,28 +94,26 @@ def adopt(
     order: np.ndarray,
     offsets: np.ndarray,
     pairs: np.ndarray,
-) -> np.ndarray:
-    """Take over the `order`, `offsets` and `pairs` of a new search. Return the pairs in the group's own order."""
+) -> None:
+    """Take over the `order`, `offsets` and `pairs` of a new search, for which `state` has room."""
     atom_count = len(order)
     for slot in range(atom_count):
         state.offsets[state.slots[order[slot]] + 1] = offsets[slot + 1] - offsets[slot]
     for slot in range(atom_count):
         state.offsets[slot + 1] += state.offsets[slot]
 
-    own_pairs = np.empty((len(pairs), 4), np.int32)
     for slot in range(atom_count):
         start = state.offsets[state.slots[order[slot]]]
         count = offsets[slot + 1] - offsets[slot]
         for index in range(count):
-            own_pairs[start + index, 0] = state.slots[order[pairs[offsets[slot] + index, 0]]]
+            state.pairs[start + index, 0] = state.slots[order[pairs[offsets[slot] + index, 0]]]
             for column in range(1, 4):
-                own_pairs[start + index, column] = pairs[offsets[slot] + index, column]
-        _sort_pairs(advance(data_pointer(own_pairs), 4 * start), count)
+                state.pairs[start + index, column] = pairs[offsets[slot] + index, column]
+        _sort_pairs(advance(data_pointer(state.pairs), 4 * start), count)
 
     copy_scaled(data_pointer(positions), 1.0, positions.size, data_pointer(state.positions))
     copy_scaled(data_pointer(cells), 1.0, cells.size, data_pointer(state.cells))
     state.radius[0] = radius
-    return own_pairs
 
 
 @helper
