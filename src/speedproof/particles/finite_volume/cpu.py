@@ -1,6 +1,7 @@
 """The tuned back end of the grid method: which kind of step takes the density to each frame, and on which threads."""
 
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -26,42 +27,72 @@ _FRAME_STAGES_RANGE = (2_000, 30_000)
 
 def evolve(problem: Problem, domain: Domain, start: np.ndarray) -> Flow:
     """Return the flow from the density `start`, which has a mass of 1."""
-    shape = problem.grid.shape
-    layout = lay_out(domain)
-    work = _new_workspace(problem, layout, len(domain.exit_names))
-    work.stages[0, layout.node_slots] = start.ravel()
-    explicit.open_frame(layout, work, 0)
-    explicit.close_frame(layout, work, 0)
+    march = _March(problem, domain, start)
+    shown = 0
+    # The bar counts percent of the time, since there may be just one long frame.
+    with progress("Solving", 100) as advance:
+        for time in march.run():
+            percent = int(100 * time / (problem.frames - 1))
+            advance(percent - shown)
+            shown = percent
+    return march.flow()
 
-    fewest, most = _FRAME_STAGES_RANGE
-    max_frame_stages = float(min(max(_STAGES_PER_NODE_OF_AN_AXIS * max(shape), fewest), most))
-    stage_seconds = _SECONDS_PER_EDGE * layout.inverse_widths.size
-    implicit_stepper = None  # It is costly to set up, and most problems never need it.
 
-    def take_frame(frame: int) -> None:
-        nonlocal implicit_stepper
-        explicit.open_frame(layout, work, frame)
-        until = _explicit_part(work, frame, max_frame_stages)
-        _take_explicit_steps(layout, work, frame, until, stage_seconds)
-        if until < 1:
-            if implicit_stepper is None:
-                implicit_stepper = ImplicitStepper(layout, work, shape, domain.periodic)
-            implicit_stepper.finish_frame(frame, until)
-        explicit.close_frame(layout, work, frame)
+class _March:
+    """One solve, from its first frame to its last."""
 
-    frame = 1
-    with progress("Solving", problem.frames - 1) as advance:
-        while frame < problem.frames:
+    def __init__(self, problem: Problem, domain: Domain, start: np.ndarray) -> None:
+        self._shape = problem.grid.shape
+        self._periodic = domain.periodic
+        self._layout = lay_out(domain)
+        self._work = _new_workspace(problem, self._layout, len(domain.exit_names))
+        self._work.stages[0, self._layout.node_slots] = start.ravel()
+        fewest, most = _FRAME_STAGES_RANGE
+        self._max_frame_stages = float(min(max(_STAGES_PER_NODE_OF_AN_AXIS * max(self._shape), fewest), most))
+        self._stage_seconds = _SECONDS_PER_EDGE * self._layout.inverse_widths.size
+        self._implicit: ImplicitStepper | None = None  # It is costly to set up, and most problems never need it.
+
+    def run(self) -> Iterator[float]:
+        """Compute all frames, and yield the time that was reached every so often."""
+        layout, work = self._layout, self._work
+        explicit.open_frame(layout, work, 0)
+        explicit.close_frame(layout, work, 0)
+        frame = 1
+        while frame < len(work.density):
             reached = frame
             if len(layout.volumes) <= _MAX_SERIAL_SLOTS:
-                reached = explicit.take_frames(layout, work, frame, max_frame_stages, _SECONDS_PER_CALL / stage_seconds)
+                max_stages = _SECONDS_PER_CALL / self._stage_seconds
+                reached = explicit.take_frames(layout, work, frame, self._max_frame_stages, max_stages)
             if reached == frame:
-                take_frame(frame)
+                yield from (frame - 1 + time for time in self._take_frame(frame))
                 reached += 1
-            advance(reached - frame)
             frame = reached
-    is_smeared = implicit_stepper is not None and implicit_stepper.has_smeared
-    return Flow(work.density.reshape(-1, *shape), work.escaped, is_smeared)
+            yield frame - 1
+
+    def flow(self) -> Flow:
+        """Return the result, once `run` has ended."""
+        is_smeared = self._implicit is not None and self._implicit.has_smeared
+        return Flow(self._work.density.reshape(-1, *self._shape), self._work.escaped, is_smeared)
+
+    def _take_frame(self, frame: int) -> Iterator[float]:
+        """Compute one frame, and yield the end of each step. The threads share each stage of an explicit step."""
+        layout, work = self._layout, self._work
+        explicit.open_frame(layout, work, frame)
+        until = _explicit_part(work, frame, self._max_frame_stages)
+        time = 0.0
+        while time < until:
+            step = explicit.next_step(work, frame, time, until)
+            for part in range(step.stages + 1):
+                take_rows = functools.partial(explicit.take_part, layout, work, step, part)
+                run_ranges(take_rows, layout.rows, self._stage_seconds)
+                explicit.copy_ghosts(layout, work, step, part)
+            time = step.end
+            yield time
+        if until < 1:
+            if self._implicit is None:
+                self._implicit = ImplicitStepper(layout, work, self._shape, self._periodic)
+            yield from self._implicit.finish_frame(frame, until)
+        explicit.close_frame(layout, work, frame)
 
 
 def _new_workspace(problem: Problem, layout: Layout, exit_count: int) -> Workspace:
@@ -103,14 +134,3 @@ def _explicit_part(work: Workspace, frame: int, max_stages: float) -> float:
     while explicit.count_stages(work, frame, until) > max_stages:
         until /= 2
     return until
-
-
-def _take_explicit_steps(layout: Layout, work: Workspace, frame: int, until: float, stage_seconds: float) -> None:
-    """Step to the time `until` after the frame before `frame`, and share each stage between the threads."""
-    time = 0.0
-    while time < until:
-        step = explicit.next_step(work, frame, time, until)
-        for part in range(step.stages + 1):
-            run_ranges(functools.partial(explicit.take_part, layout, work, step, part), layout.rows, stage_seconds)
-            explicit.copy_ghosts(layout, work, step, part)
-        time = step.end

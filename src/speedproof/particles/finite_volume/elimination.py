@@ -5,7 +5,7 @@ solver such as SuperLU gets each pivot as a difference, and at a step of 1e16 Eu
 Here each pivot is instead the sum of its column, as in the algorithm of Grassmann, Taksar and Heyman. So the solution
 is non-negative, and every value has a small relative error, however long the step is.
 
-All entries are stored as magnitudes. The kernels that take long work on a range of columns, so Ctrl-C gets through.
+All entries are stored as magnitudes. The elimination returns to Python now and then, so that Ctrl-C gets through.
 """
 
 from typing import NamedTuple
@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from speedproof.cpu.jit import kernel
+
+_OPERATIONS_PER_CALL = 10**8
 
 
 class Pattern(NamedTuple):
@@ -107,9 +109,6 @@ def factorise(pattern: Pattern, magnitudes: np.ndarray) -> Factors:
     while column < size:
         column = _eliminate(pattern, magnitudes, factors, work, column)
     return factors
-
-
-_OPERATIONS_PER_CALL = 10**8
 
 
 @kernel

@@ -221,7 +221,7 @@ def _take_part(
         _stage(work, step, part),
         (density, _stage(work, step, part - 2), data_pointer(work.stages)),
         (share * growth, share * (1 - growth), 1 - share, share * growth * length),
-        _edges(work, density, time, axes - 1, 1),
+        _edges(work, density, time, axes - 1, layout.strides[-1]),
         _edges(work, density, time, 0, (axes - 1) * layout.pitch),
         (widths, heights),
         (first, last),
@@ -235,7 +235,7 @@ def _edges(work: Workspace, density: Pointer, time: float, axis: int, stride: in
     slot_count = work.stages.shape[1]
     start, end = _row(work.rates, 0), _row(work.rates, 1)
     offset = 3 * axis * slot_count
-    return fluxes.Edges(density, advance(start, offset), advance(end, offset), time, np.int64(stride), slot_count)
+    return fluxes.Edges(density, advance(start, offset), advance(end, offset), time, stride, slot_count)
 
 
 @helper

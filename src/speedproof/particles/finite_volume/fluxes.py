@@ -219,8 +219,8 @@ def take_stage(
     """Write a weighted sum of three densities, `terms`, and of the rate of change of the first of them.
 
     `slots` are whole rows of `pitch` slots. The edges lie `along` the rows and `across` them; a 1-D grid has a stride
-    of 0 across. `inverse_widths` point to a row of the cells' widths, and to a column of their heights. `out` may be the second or
-    the third term.
+    of 0 across. `inverse_widths` point to a row of the cells' widths, and to a column of their heights. `out` may be
+    the second or the third term.
 
     Each flux is computed once. Those along a row are handed on in registers, and those across in `lines`, which has
     room for three rows. A range first works out the fluxes just before it, so ranges are independent.

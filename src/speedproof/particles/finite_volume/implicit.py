@@ -8,6 +8,7 @@ correction for their own slope and curvature, which matters most while a narrow 
 Each step is a frame over a power of two, so that a constant U needs few different matrices.
 """
 
+from collections.abc import Iterator
 from fractions import Fraction
 
 import numpy as np
@@ -61,8 +62,11 @@ class ImplicitStepper:
         self._factors: dict[Fraction, Factors] = {}
         self.has_smeared = False
 
-    def finish_frame(self, frame: int, start: float) -> None:
-        """Take the density to `frame`, from the time `start` after the frame before, which is 0 or a power of two."""
+    def finish_frame(self, frame: int, start: float) -> Iterator[float]:
+        """Take the density to `frame`, and yield the end of each step.
+
+        `start` is the time after the frame before, and is 0 or a power of two.
+        """
         volumes = self._layout.volumes[self._slots]
         masses = self._work.stages[0, self._slots] * volumes * self._work.cell_volume
         fastest_outflow = self._work.limits[:, 0].max()
@@ -81,6 +85,7 @@ class ImplicitStepper:
                 continue
             masses = 2 * four - two + correction
             time += self._length
+            yield float(time)
             # Twice the step has 8 times the error. It must start at a multiple of itself, to end on the frame.
             if 10 * error < allowed and self._length < 1 and time % (2 * self._length) == 0:
                 self._length *= 2

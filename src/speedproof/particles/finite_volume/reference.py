@@ -124,8 +124,8 @@ def evolve(problem: Problem, domain: Domain, start: np.ndarray) -> Flow:
                 results = []
                 for count in (1, 2, 3):
                     results.append(density)
-                    for end in np.linspace(time, time + step, count + 1)[1:]:
-                        U = before + end * (after - before)
+                    for number in range(1, count + 1):
+                        U = before + (time + step * number / count) * (after - before)
                         results[-1] = scheme.euler_step(results[-1], U, step * problem.dt / count)
                 one, two, three = results
                 correction = (one - 4 * two + 3 * three) / 2  # From second order to third.

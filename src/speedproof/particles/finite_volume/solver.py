@@ -90,7 +90,7 @@ def _check_speed(problem: Problem, domain: Domain) -> None:
     cells = max(longest_drift, problem.sigma * problem.dt**0.5) / spacing
     if not cells <= MAX_CELLS_PER_FRAME:
         raise InputError(
-            f"between two frames, mass could move {cells:.1e} cells; the limit is {MAX_CELLS_PER_FRAME:g}. "
+            f"between two frames, mass could move {cells:.3g} cells; the limit is {MAX_CELLS_PER_FRAME:g}. "
             "Check the units of U, sigma, T and bounds."
         )
 
