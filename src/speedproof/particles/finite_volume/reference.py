@@ -130,7 +130,7 @@ def evolve(problem: Problem, domain: Domain, start: np.ndarray) -> Flow:
                 one, two, three = results
                 correction = (one - 4 * two + 3 * three) / 2  # From second order to third.
                 error = scheme.volumes @ np.abs(correction)
-                length = step * np.clip(0.8 * (_TOLERANCE / (error + 1e-300)) ** (1 / 3), 0.1, 4)
+                length = step * float(np.clip(0.8 * (_TOLERANCE / (error + 1e-300)) ** (1 / 3), 0.1, 4))
                 if error <= _TOLERANCE:
                     density = np.maximum(3 * three - 2 * two + correction, 0)
                     density /= scheme.volumes @ density
