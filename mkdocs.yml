@@ -52,6 +52,7 @@ nav:
       - evaluation.md
       - fde.md
       - particles.md
+      - particles-grid.md
       - kde.md
       - games.md
       - simulate.md

@@ -221,6 +221,11 @@ CASES = {
         call(particles.kde_at, ones(20, 4), ones(1, 4), boundary="periodic", bounds=(0, 1))
     ],
     "Particles: Coordinates of `kde_at`": [call(particles.kde_at, ones(31_250_001, 16), ones(1, 16))],
+    "Particles: Nodes of the grid method": [call(solved, 1025**2 + 1, method="grid")],
+    "Particles: Exits of the grid method": [call(solved, method="grid", exits=dict.fromkeys(map(str, range(257))))],
+    "Particles: Cells that the grid method's mass could move between two frames": [
+        call(solved, U=[0, 0, 0, 2.3e11], method="grid")
+    ],
     "Particles: A value": [call(solved, U=1.01e60)],
     "SDEs: Axes, and sources of noise": [call(simulated, [0] * 17), call(simulated, sigma=ones(1, 17))],
     "SDEs: Particles × axes": [call(simulated, [0] * 8, num_particles=2**27 + 1)],

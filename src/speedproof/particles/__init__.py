@@ -13,6 +13,7 @@ A map of the package:
 - `torch_backend.py`: the variant "torch".
 - `numerics/`: what the back ends share: the noise, positions in cells, and the rules for a bandwidth.
 - `kde/`: the density at scattered points, with its own back ends, and the Improved Sheather-Jones bandwidth.
+- `finite_volume/`: the grid method, which needs no particles.
 - `games/`: the Hamilton-Jacobi-Bellman solver, and the iteration to a game's equilibrium.
 - `io/`: problem files, the arrays that they name, and HDF5 results.
 - `command.py`: what `speedproof particles solve` does.
