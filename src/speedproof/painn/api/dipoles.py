@@ -15,8 +15,7 @@ from speedproof.device.base import Device
 from speedproof.device.batch_limit import BatchLimit
 from speedproof.device.dispatch import Router, Target
 from speedproof.errors import InputError
-from speedproof.painn.atoms.limits import StructureError
-from speedproof.painn.dispatch import GPU_CROSSOVER_ATOMS
+from speedproof.painn.dispatch import GPU_CROSSOVER_ATOMS, ModelOverflowError
 from speedproof.painn.network.weights import DipoleHead, Weights
 from speedproof.painn.types import Batch, Polarization
 
@@ -101,7 +100,9 @@ def _polarize(weights: Weights, head: DipoleHead, batch: Batch, backend: str | D
     is_finite = np.isfinite(result.charges + result.dipoles.sum(axis=1))
     if not is_finite.all():
         index, atom = batch.locate(int(is_finite.argmin()))
-        raise StructureError(index, f"the model overflows at atom {atom}. Are atoms far too close, or in other units?")
+        raise ModelOverflowError(
+            index, f"the model overflows at atom {atom}. Are atoms far too close, or in other units?"
+        )
     return result
 
 
