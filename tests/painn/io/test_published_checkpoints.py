@@ -286,3 +286,33 @@ def test_what_is_unsupported_is_named(name, change, message):
     change(modules)
     with pytest.raises(InputError, match=message):
         extract_weights(root)
+
+
+def test_a_response_from_a_hydra_config_is_read():
+    structures, *expected = answers_of("spk_response.pt")
+    root, modules = opened("spk_response.pt")
+    content = {"forces": module_named("omegaconf.nodes.AnyNode", _val="gradient")}
+    modules["output_modules.1."].map_properties = module_named("omegaconf.dictconfig.DictConfig", _content=content)
+    append(modules["postprocessors."], scale_property("gradient", 2.0))
+    assert_close(predict(root, structures), (expected[0], [2 * forces for forces in expected[1]]))
+
+
+@pytest.mark.parametrize("name", ["nff_srtio3.pt", "spk_zbl.pt", "spk_dipole.pt", "spk_scaled.pt"])
+@pytest.mark.filterwarnings("ignore:the model is loaded without its dipoles")
+def test_a_checkpoint_with_a_damaged_attribute_loads_or_is_refused_cleanly(name):
+    rng = np.random.default_rng(0)
+    root, modules = opened(name)
+    places = [vars(module) for module in modules.values()]
+    places += [place[key] for place in places for key in ("_parameters", "_buffers", "_modules") if place[key]]
+    entries = [(place, key) for place in places for key in place if not key.startswith("_")]
+    refusals = 0
+    for index in rng.permutation(len(entries))[:60]:
+        place, key = entries[index]
+        intact = place[key]
+        place[key] = [None, "text", torch.ones(3), [], -1][rng.integers(5)]
+        try:
+            extract_weights(root)
+        except InputError:
+            refusals += 1
+        place[key] = intact
+    assert refusals > 5

@@ -111,7 +111,10 @@ def _trace_atomwise(head: Module, outputs: Outputs) -> None:
 
 def _trace_derivatives(module: Module, outputs: Outputs) -> None:
     if module.kind == "Response":
-        keys = {kind: module["map_properties"].get(kind) for kind in ("forces", "stress")}
+        names = module["map_properties"]
+        if not isinstance(names, dict):  # It is OmegaConf's, from a Hydra config.
+            names = {kind: node._val for kind, node in names._content.items()}
+        keys = {kind: names.get(kind) for kind in ("forces", "stress")}
     else:
         keys = {}
         if module.get("calc_forces"):

@@ -20,8 +20,10 @@ StandIn = Any
 
 # A pickle fills these item by item, which torch allows only for a real dict.
 _DICTS = ("defaultdict", "AttributeDict")
-_EXPECTED_PACKAGES = ("torch", "schnetpack", "nff", "numpy", "collections")
-_EXPECTED_NAMES = ("functools.partial", "builtins.getattr")
+# A model that was built from a Hydra config may keep a list of OmegaConf's, which names the types of its entries.
+_EXPECTED_PACKAGES = ("torch", "schnetpack", "nff", "numpy", "collections", "omegaconf", "typing", "pathlib")
+_EXPECTED_BUILTINS = ("getattr", "list", "dict", "tuple", "int", "float", "str", "bool", "object")
+_EXPECTED_NAMES = ("functools.partial", *(f"builtins.{name}" for name in _EXPECTED_BUILTINS))
 _MAX_NAMES = 1000
 _MAX_BYTES = 8 * MAX_VALUES
 
