@@ -2,7 +2,7 @@
 PYTHON ?= python3
 EXTRAS ?=
 FLAGS ?=
-BENCHMARKS ?= fde_peer fde_maxsim fde_stream fde_search_scale particles_speed particles_grid particles_kde_at painn_peer painn_scaling spectra_speed grids_speed grids_search scaling workflow_overhead prove_speed launch_cost
+BENCHMARKS ?= fde_peer fde_maxsim fde_stream fde_search_scale particles_speed particles_grid particles_simulate particles_kde_at painn_peer painn_scaling spectra_speed grids_speed grids_search scaling workflow_overhead prove_speed launch_cost
 
 BIN := $(CURDIR)/.venv/bin
 CUDA := $(shell $(PYTHON) -I src/speedproof/device/hardware/extra.py)
@@ -42,8 +42,9 @@ bench: $(call installed,$(TEST_EXTRAS))
 	test -d .venv/maxsim-cpu || "$(BIN)/python" -m pip install --quiet --target .venv/maxsim-cpu \
 	    --no-deps --only-binary :all: -r benchmarks/maxsim-cpu.txt || echo "maxsim-cpu is left out: pip found no wheel."
 	test -d .venv/py-pde || "$(BIN)/python" -m pip install --quiet --target .venv/py-pde --no-deps -r benchmarks/py-pde.txt
+	test -d .venv/diffrax || "$(BIN)/python" -m pip install --quiet --target .venv/diffrax --no-deps -r benchmarks/diffrax.txt
 	status=0; for name in $(BENCHMARKS); do \
-	    echo "$$name:"; PYTHONPATH=.venv/schnetpack:.venv/maxsim-cpu:.venv/py-pde "$(BIN)/python" benchmarks/$$name.py || status=1; \
+	    echo "$$name:"; PYTHONPATH=.venv/schnetpack:.venv/maxsim-cpu:.venv/py-pde:.venv/diffrax "$(BIN)/python" benchmarks/$$name.py || status=1; \
 	done; exit $$status
 
 .venv/installed+%: pyproject.toml $(CONSTRAINTS)

@@ -30,10 +30,7 @@ GRID_NODES = {
     2: (32, 48, 64, 80, 96, 112, 128, 160, 192, 256),
 }
 PARTICLE_COUNTS = {1: (10**3, 10**4, 10**5, 10**6), 2: (10**4, 10**5, 10**6)}
-ROUNDS = {1: 15, 2: 3}
-# A 1-D solve is so short that refilling the caches after another solver can take longer than the solve. So in a turn,
-# each solver is called several times. The table also has the ratio for single calls.
-REPEATS = {1: 10, 2: 1}
+ROUNDS = {1: 41, 2: 3}
 PARTICLE_NODES = {1: 256, 2: 96}
 PEER_CELLS = {1: (128, 256, 512), 2: (128, 256)}
 # Euler's method is py-pde's best solver here: at its limit of stability, its error in time is already about as small as
@@ -132,16 +129,6 @@ def peer_runs(ndim: int, cells: int) -> list[Run]:
     return runs
 
 
-def seconds_in_turns(calls: list[Callable[[], np.ndarray]], rounds: int, repeats: int) -> np.ndarray:
-    """Return the seconds of one call, as (calls, rounds), where each turn makes the call `repeats` times."""
-
-    def repeat(call: Callable[[], np.ndarray]) -> None:
-        for _ in range(repeats):
-            call()
-
-    return time_in_turns([functools.partial(repeat, call) for call in calls], rounds) / repeats
-
-
 def compare(results: Results, ndim: int, rival: Run, error: float, grid_runs: list[Run]) -> float:
     """Time `rival` beside the coarsest grid that is within `error`, and return how many times as fast that is."""
     ours = next((run for run in grid_runs if run.error <= error), grid_runs[-1])
@@ -149,10 +136,7 @@ def compare(results: Results, ndim: int, rival: Run, error: float, grid_runs: li
     calls = [rival.solve, ours.solve]
     if rival.solve_barely is not None:
         calls.append(rival.solve_barely)
-    seconds = seconds_in_turns(calls, ROUNDS[ndim], REPEATS[ndim])
-    single_seconds = seconds
-    if REPEATS[ndim] > 1:
-        single_seconds = time_in_turns(calls[:2], ROUNDS[ndim])
+    seconds = time_in_turns(calls, ROUNDS[ndim])
 
     its_seconds, our_seconds = np.median(seconds[:2], axis=1)
     cells = {
@@ -164,7 +148,6 @@ def compare(results: Results, ndim: int, rival: Run, error: float, grid_runs: li
         "Our error": f"{ours.error:.3%}",
         "Our time": duration(our_seconds),
         "Ratio": f"{format_ratio(median_ratio(seconds))}×",
-        "For single calls": f"{format_ratio(median_ratio(single_seconds))}×",
         "To its stepper alone": "None",
     }
     if rival.solve_barely is not None:

@@ -18,8 +18,8 @@ from speedproof import particles
 from speedproof.device import limit_threads
 
 PATHS = 100_000
-STEPS = 200
-DT = 0.002
+STEPS = 1000
+DT = 0.001
 LORENZ = ["10*(y - x)", "x*(28 - z) - y", "x*y - 8/3*z"]
 START = (1.0, 1.0, 20.0)
 
@@ -36,6 +36,24 @@ def lorenz_loop(rng: np.random.Generator) -> np.ndarray:
                 x + 10 * (y - x) * DT + root_dt * rng.standard_normal(),
                 y + (x * (28 - z) - y) * DT + root_dt * rng.standard_normal(),
                 z + (x * y - 8 / 3 * z) * DT + root_dt * rng.standard_normal(),
+            )
+        final[path] = x, y, z
+    return final
+
+
+@numba.njit(fastmath=True)
+def usual_lorenz_loop() -> np.ndarray:
+    """The same loop as it is usually written, with Numba's global generator."""
+    np.random.seed(0)
+    final = np.empty((PATHS, 3))
+    root_dt = np.sqrt(DT)
+    for path in range(PATHS):
+        x, y, z = START
+        for _ in range(STEPS):
+            x, y, z = (
+                x + 10 * (y - x) * DT + root_dt * np.random.standard_normal(),
+                y + (x * (28 - z) - y) * DT + root_dt * np.random.standard_normal(),
+                z + (x * y - 8 / 3 * z) * DT + root_dt * np.random.standard_normal(),
             )
         final[path] = x, y, z
     return final
@@ -113,7 +131,7 @@ def kuramoto() -> np.ndarray:
 
 def exit_times() -> np.ndarray:
     walls = {"bounds": (0, 1), "boundary": "absorbing"}
-    return particles.simulate(0.5, 0, 1, T=2500 * DT, Nt=2500, num_particles=PATHS, **walls, backend="cpu").exit_times
+    return particles.simulate(0.5, 0, 1, T=5000 * DT, Nt=5000, num_particles=PATHS, **walls, backend="cpu").exit_times
 
 
 def compare(results: Results, problem: str, peer_name: str, peer: Callable, ours: Callable, floor: float) -> float:
@@ -123,7 +141,7 @@ def compare(results: Results, problem: str, peer_name: str, peer: Callable, ours
     agrees = np.all(np.abs(theirs.mean(axis=0, dtype=float) - mine.mean(axis=0)) < 6 * deviation / np.sqrt(PATHS))
     results.require(agrees and np.allclose(mine.std(axis=0), deviation, rtol=0.03), f"{problem} as in {peer_name}")
 
-    seconds = time_in_turns([peer, ours], 7)
+    seconds = time_in_turns([peer, ours], 5)
     cells = comparison_cells(seconds, None)
     del cells["Limit"]
     results.add_row({"Problem": problem, "Against": peer_name, **cells})
@@ -164,7 +182,8 @@ def main() -> None:
     def seeded(loop: Callable) -> Callable[[], np.ndarray]:
         return lambda: loop(np.random.default_rng(0))
 
-    ratio = compare(results, "Lorenz", "A Numba loop", seeded(lorenz_loop), lorenz, floor=2.5)
+    compare(results, "Lorenz", "The usual Numba loop", usual_lorenz_loop, lorenz, floor=2.5)
+    ratio = compare(results, "Lorenz", "The quicker Numba loop", seeded(lorenz_loop), lorenz, floor=2.5)
     results.add_headline("100,000 paths of the noisy Lorenz system", "a Numba loop", ratio)
     if importlib.util.find_spec("diffrax"):
         compare(results, "Lorenz", "diffrax, in float32", lorenz_in_diffrax(), lorenz, floor=1)
@@ -172,8 +191,8 @@ def main() -> None:
         results.require(False, "diffrax, which is not installed")
     as_function = functools.partial(lorenz, drift=lorenz_in_numpy)
     compare(results, "Lorenz", "Our own, with a Python function", as_function, lorenz, floor=1)
-    compare(results, "Kuramoto", "A Numba loop", seeded(kuramoto_loop), kuramoto, floor=1)
-    compare(results, "Exit from an interval", "A Numba loop", seeded(exit_loop), exit_times, floor=1)
+    compare(results, "Kuramoto", "The quicker Numba loop", seeded(kuramoto_loop), kuramoto, floor=1)
+    compare(results, "Exit from an interval", "The quicker Numba loop", seeded(exit_loop), exit_times, floor=1)
     results.finish()
 
 

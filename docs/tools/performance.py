@@ -15,7 +15,15 @@ ROOT = Path(__file__).parents[2]
 PUBLISHED = ROOT / "results/published/benchmarks"
 PAGES = (ROOT / "README.md", ROOT / "docs/performance.md")
 # The order of the README's rows.
-HEADLINE_BENCHMARKS = ("fde_search", "fde_peer", "particles_speed", "painn_peer", "spectra_speed", "grids_speed")
+HEADLINE_BENCHMARKS = (
+    "fde_search",
+    "fde_peer",
+    "particles_speed",
+    "particles_simulate",
+    "painn_peer",
+    "spectra_speed",
+    "grids_speed",
+)
 
 _GENERATED = re.compile(r"(?P<start><!-- table: (?P<name>\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
 

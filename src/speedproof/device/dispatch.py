@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from speedproof.core import counters
 from speedproof.core.locks import ForkSafeLock
 from speedproof.core.messages import one_line, unknown_name
@@ -103,6 +105,8 @@ def _gpu() -> Device:
 
 def device_of(array: object) -> Device | None:
     """Return the device that any library's `array` lives on, or None for host data. See also `Device.borrow`."""
+    if type(array) is np.ndarray:  # The usual case, which a small call meets many times.
+        return None
     # Without a CuPy that works, another library's array can only go through the host, if that library allows it.
     if exchange.is_on_a_gpu(array) and probe.probe().state == "usable":
         return get_device("cuda")

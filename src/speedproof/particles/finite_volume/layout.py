@@ -16,6 +16,7 @@ from speedproof.particles.finite_volume.types import NO_EXIT, Domain
 
 GHOSTS = 3
 """A node's fluxes depend on the potential up to this many nodes away."""
+_MAX_KEPT_NODES = 2**13
 
 
 class Layout(NamedTuple):
@@ -82,7 +83,23 @@ def _padded(slots: int) -> int:
 
 
 def lay_out(domain: Domain) -> Layout:
-    """Return the flat arrays of `domain`."""
+    """Return the flat arrays of `domain`, which must not be changed.
+
+    On a small grid they take as long to make as a solve does, so those of the last few domains are kept.
+    """
+    if domain.blocked.size > _MAX_KEPT_NODES:
+        return _new_layout(domain)
+    exits = domain.exits.astype(np.int64, copy=False)
+    return _kept_layout(domain.periodic, domain.blocked.shape, domain.blocked.tobytes(), exits.tobytes())
+
+
+@functools.lru_cache(maxsize=16)
+def _kept_layout(periodic: tuple[bool, ...], shape: tuple[int, ...], blocked: bytes, exits: bytes) -> Layout:
+    masks = np.frombuffer(blocked, bool).reshape(shape), np.frombuffer(exits, np.int64).reshape(shape)
+    return _new_layout(Domain(periodic, *masks, exit_names=()))
+
+
+def _new_layout(domain: Domain) -> Layout:
     shape = domain.blocked.shape
     axes = [_axis(size, is_periodic) for size, is_periodic in zip(shape, domain.periodic, strict=True)]
     padded_shape = tuple(len(axis.nodes) for axis in axes)

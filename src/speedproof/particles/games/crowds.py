@@ -42,13 +42,14 @@ class GridCrowd:
 
     def density(self, U: np.ndarray) -> np.ndarray:
         """Return the density of agents who follow `U`."""
-        return self._flow(U).density
+        return self.flow(U).density
 
     def escaped(self, U: np.ndarray) -> np.ndarray:
         """Return the fraction that has left by each frame through each exit."""
-        return self._flow(U).escaped
+        return self.flow(U).escaped
 
-    def _flow(self, U: np.ndarray) -> Flow:
+    def flow(self, U: np.ndarray) -> Flow:
+        """Return the flow of agents who follow `U`. The latest one is kept."""
         if self._latest is None or self._latest[0] is not U:
             self._latest = U, grid_solver.solve(replace(self._game.problem, U=U), self._game.domain, self._backend)
         return self._latest[1]

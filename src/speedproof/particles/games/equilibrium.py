@@ -7,9 +7,10 @@ import numpy as np
 
 from speedproof.core.progress import progress
 from speedproof.errors import SpeedproofWarning
+from speedproof.particles.finite_volume.solver import warn_if_smeared
 from speedproof.particles.finite_volume.types import NO_EXIT
 from speedproof.particles.games.coupling import running_cost, uniform_density
-from speedproof.particles.games.crowds import Crowd, ParticleCrowd
+from speedproof.particles.games.crowds import Crowd, GridCrowd, ParticleCrowd
 from speedproof.particles.games.mixing import AndersonMixer
 from speedproof.particles.games.types import Game, GameProblem
 
@@ -43,6 +44,8 @@ def find_equilibrium(game: GameProblem, crowd: Crowd, respond: Response | None =
     if respond is None:
         respond = best_response(game, crowd)
     density, U, residuals = _iterate(game, respond, crowd.noise)
+    if isinstance(crowd, GridCrowd):
+        warn_if_smeared(crowd.flow(U))
 
     escaped = {}
     if game.domain.exit_names:
