@@ -17,15 +17,14 @@ from speedproof.painn.atoms.limits import MAX_KEPT_ATOMS, MAX_NEIGHBORS
 from speedproof.painn.atoms.neighbors import Skin, search_radius
 from speedproof.painn.cpu.neighbors import find_overlap_error
 from speedproof.painn.cuda import device_arrays
-from speedproof.painn.cuda.network import NetworkPass
+from speedproof.painn.cuda.neighbors import DeviceNeighborList
+from speedproof.painn.cuda.network import BLOCK_ATOMS, NetworkPass
 from speedproof.painn.cuda.storage import STATUS_SIZE, DeviceWeights, Status, StepKind, Workspace
 from speedproof.painn.network.dipole_head import apply_dipole_head
 from speedproof.painn.network.layout import with_spare_layer
 from speedproof.painn.network.weights import DipoleHead, Weights
 from speedproof.painn.types import Batch, Polarization, Result
 
-# The atoms in one thread block of the message kernels. Adjacent slots share senders, which the cache then holds.
-_BLOCK_ATOMS = 4
 _TUNING_CANDIDATES = (1, 2, 4, 8)
 _TUNING_REPEATS = 3
 
@@ -39,6 +38,11 @@ class CudaBackend:
         self._weights = DeviceWeights(device, weights)
         self._per_thread = threading.local()
         self._tuned_block_atoms: dict[int, int] = {}
+
+    @property
+    def weights(self) -> DeviceWeights:
+        """The model's weights on the device, for a loop that runs the network by itself."""
+        return self._weights
 
     def evaluate(self, batch: Batch, skin: Skin | None) -> Result:
         """Return the energies, forces and virials of a batch."""
@@ -78,8 +82,8 @@ class CudaBackend:
 
         # A large batch keeps the GPU busy without a graph, so it gives its memory back, and is free to use cuBLAS.
         is_kept = skin is not None or self._variant == "graphs" or len(batch.numbers) <= MAX_KEPT_ATOMS
-        radius = search_radius(self._weights.cutoff, skin)
-        space = Workspace(self._device, self._weights, batch, radius, uses_cublas=not is_kept)
+        neighbors = DeviceNeighborList(self._device, batch, search_radius(self._weights.cutoff, skin))
+        space = Workspace(self._device, self._weights, batch, neighbors, uses_cublas=not is_kept)
         if skin is None and is_kept:
             self._per_thread.space = space
         return space
@@ -142,7 +146,7 @@ class CudaBackend:
 
     def _choose_block_atoms(self, space: Workspace) -> int:
         if self._variant != "tuned":
-            return _BLOCK_ATOMS
+            return BLOCK_ATOMS
         size_class = space.atom_count.bit_length()  # Batches within a factor of two share one choice.
         if size_class not in self._tuned_block_atoms:
             best = min(_TUNING_CANDIDATES, key=functools.partial(self._best_seconds, space))
@@ -173,14 +177,13 @@ class CudaDipoles:
         """Return each atom's charge and dipole."""
         device = self._device
         uses_cublas = len(batch.numbers) > MAX_KEPT_ATOMS
-        space = Workspace(
-            device, self._weights, batch, search_radius(self._weights.cutoff, None), uses_cublas=uses_cublas
-        )
+        neighbors = DeviceNeighborList(device, batch, search_radius(self._weights.cutoff, None))
+        space = Workspace(device, self._weights, batch, neighbors, uses_cublas=uses_cublas)
         space.neighbors.stage(batch, will_search=True)
         space.neighbors.upload()
         space.neighbors.search(batch, MAX_NEIGHBORS)
         space.fit_edges()
-        NetworkPass(device, self._weights, space, _BLOCK_ATOMS).run_layers(self._layer_count)
+        NetworkPass(device, self._weights, space, BLOCK_ATOMS).run_layers(self._layer_count)
         if Status(*device.download(space.status).tolist()).fault:
             raise find_overlap_error(batch)
         s = device.download(space.s)

@@ -3,25 +3,7 @@
 // The caller's arrays differ from call to call, so a graph can't refer to them. `import_positions` runs before it, and
 // `export_results` after it. The other two kernels are in it, and in those a block owns a structure.
 
-constexpr int STRUCTURE_THREADS = 256;
-// As in atoms/limits.py and cpu/bins.py.
-constexpr double MAX_COORDINATE = 1e7, MAX_CELLS_AWAY = 1 << 28, MAX_BINS_PER_AXIS = 1 << 20;
-constexpr double RELATIVE_MARGIN = 1e-6, ABSOLUTE_MARGIN = 1e-7;
-
-DEVICE double not_a_number() { return __longlong_as_double(0x7ff8000000000000ll); }
-
-// Every thread gets the combination of the whole block's values, made in the same order on every run.
-template <class Combine>
-DEVICE double block_reduce(double value, double (&by_warp)[STRUCTURE_THREADS / 32], Combine combine) {
-    for (int distance = 16; distance; distance /= 2)
-        value = combine(value, __shfl_xor_sync(ALL_LANES, value, distance));
-    __syncthreads();  // Until every thread has read the last result.
-    if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32] = value;
-    __syncthreads();
-    value = by_warp[0];
-    for (int warp = 1; warp < blockDim.x / 32; ++warp) value = combine(value, by_warp[warp]);
-    return value;
-}
+constexpr double MAX_COORDINATE = 1e7;  // As in atoms/limits.py.
 
 // Copies one structure's coordinates, given in `singles` or in `doubles`, and converts them to the model's unit. One
 // beyond the limit becomes NaN.
@@ -39,7 +21,7 @@ extern "C" __global__ void import_positions(long long count, const float* __rest
 extern "C" __global__ void
 place_atoms(const double* __restrict__ positions, int atom_count, double cutoff, double* inputs,
             int* __restrict__ is_refused) {
-    __shared__ double by_warp[STRUCTURE_THREADS / 32];
+    __shared__ double by_warp[MAX_WARPS];
     Grid& grid = ((Grid*)(inputs + 4 * (i64)atom_count))[blockIdx.x];
     double low[3] = {1e300, 1e300, 1e300}, high[3] = {-1e300, -1e300, -1e300};
     bool has_bad_atom = false;
@@ -68,16 +50,8 @@ place_atoms(const double* __restrict__ positions, int atom_count, double cutoff,
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) {
         if (grid.pbc[axis] || grid.count == 0) continue;
-        const double lowest = block_reduce(low[axis], by_warp, [](double a, double b) { return min(a, b); });
-        const double highest = block_reduce(high[axis], by_warp, [](double a, double b) { return max(a, b); });
-        if (threadIdx.x > 0) continue;
-        // The coordinate of an open axis is a length, since its vector is a unit one at right angles to the others.
-        const double extent = highest - lowest, radius = cutoff * (1 + RELATIVE_MARGIN) + ABSOLUTE_MARGIN;
-        const int bins = min(max(extent / radius, 1.0), MAX_BINS_PER_AXIS);
-        grid.bins[axis] = bins;
-        grid.low[axis] = lowest;
-        grid.scale[axis] = bins > 1 ? bins / extent : 0;
-        grid.reach[axis] = min(bins - 1, 1);
+        const double lowest = block_min(low[axis], by_warp), highest = block_max(high[axis], by_warp);
+        if (threadIdx.x == 0) fit_open_axis(grid, axis, lowest, highest, cutoff);
     }
     if (threadIdx.x > 0) return;
     grid.is_hashed = grid.bins[0] * grid.bins[1] * grid.bins[2] > grid.count;
@@ -91,7 +65,7 @@ place_atoms(const double* __restrict__ positions, int atom_count, double cutoff,
 extern "C" __global__ void
 sum_structures(const double* __restrict__ inputs, int atom_count, const double* __restrict__ energy_offsets,
                const int* __restrict__ is_refused, double* results, double* __restrict__ totals) {
-    __shared__ double by_warp[STRUCTURE_THREADS / 32];
+    __shared__ double by_warp[MAX_WARPS];
     const i64 structure = blockIdx.x;
     const Grid& grid = get_grid(inputs, atom_count, structure);
     const double* virial = results + 4 * (i64)atom_count + 9 * structure;
@@ -104,15 +78,12 @@ sum_structures(const double* __restrict__ inputs, int atom_count, const double* 
         checksum += row[0] + row[1] + row[2] + row[3];
     }
     if (!(fabs(checksum) < 1e300) || is_refused[structure]) status[FAULT] = 1;
-    energy = block_reduce(energy, by_warp, [](double a, double b) { return a + b; });
+    energy = block_sum(energy, by_warp);
     if (threadIdx.x == 0) totals[10 * structure] = energy;
 
     if (threadIdx.x >= 9) return;
-    const double *a = grid.cell[0], *b = grid.cell[1], *c = grid.cell[2];
-    double volume = 1;  // A grid lacks the vectors of open axes, so `export_results` divides by a slab's volume.
-    if (grid.pbc[0] && grid.pbc[1] && grid.pbc[2])
-        volume = fabs(a[0] * (b[1] * c[2] - b[2] * c[1]) + a[1] * (b[2] * c[0] - b[0] * c[2]) +
-                      a[2] * (b[0] * c[1] - b[1] * c[0]));
+    // A grid lacks the vectors of open axes, so `export_results` divides by a slab's volume.
+    const double volume = is_bulk(grid) ? fabs(determinant(grid.cell)) : 1;
     const int entry = threadIdx.x, transposed = entry % 3 * 3 + entry / 3;
     const bool has_stress = grid.pbc[0] || grid.pbc[1] || grid.pbc[2];
     totals[10 * structure + 1 + entry] =

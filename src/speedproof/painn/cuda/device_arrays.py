@@ -1,6 +1,5 @@
 """The launches of `device_arrays.cuh`, for a call whose positions and results stay on the device."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,12 +8,10 @@ from speedproof.device.base import Device, DeviceArray
 from speedproof.painn.atoms.device_arrays import DeviceArrays
 from speedproof.painn.atoms.limits import MAX_EDGES
 from speedproof.painn.atoms.neighbors import DeviceEdges
-from speedproof.painn.cuda.launch import WARP, get_kernel, launch
+from speedproof.painn.cuda.launch import get_kernel, launch, structure_threads
 from speedproof.painn.cuda.neighbors import DeviceNeighborList
 from speedproof.painn.cuda.storage import DeviceWeights, Workspace
 from speedproof.painn.types import Batch
-
-_MAX_STRUCTURE_THREADS = 256
 
 
 def import_positions(device: Device, positions: Sequence[DeviceArray], scale: float, out: DeviceArray) -> None:
@@ -72,6 +69,4 @@ def find_edges(device: Device, batch: Batch, positions: Sequence[DeviceArray], c
 
 
 def _launch_on_structures(device: Device, name: str, atom_count: int, structure_count: int, *arguments: object) -> None:
-    mean_atoms = atom_count / structure_count
-    threads = min(WARP * math.ceil(mean_atoms / WARP), _MAX_STRUCTURE_THREADS)
-    device.launch(get_kernel(name), structure_count, threads, *arguments)
+    device.launch(get_kernel(name), structure_count, structure_threads(atom_count, structure_count), *arguments)

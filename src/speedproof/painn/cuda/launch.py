@@ -9,6 +9,7 @@ from speedproof.device.kernel import Kernel
 
 WARP = 32
 _BLOCK_THREADS = 128
+_MAX_STRUCTURE_THREADS = 256
 
 
 @functools.cache
@@ -20,3 +21,8 @@ def get_kernel(name: str) -> Kernel:
 def launch(device: Device, name: str, threads: int, *arguments: object) -> None:
     """Launch a kernel with at least `threads` threads in all."""
     device.launch(get_kernel(name), math.ceil(threads / _BLOCK_THREADS), _BLOCK_THREADS, *arguments)
+
+
+def structure_threads(atom_count: int, structure_count: int) -> int:
+    """Return the size of a block that owns one structure of a batch."""
+    return min(WARP * math.ceil(atom_count / structure_count / WARP), _MAX_STRUCTURE_THREADS)

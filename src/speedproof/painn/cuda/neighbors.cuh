@@ -1,41 +1,7 @@
-// The cell list. It works as cpu/bins.py and cpu/neighbors.py describe, and the host makes the grids for both.
+// The cell list's kernels. They work as cpu/bins.py and cpu/neighbors.py describe, and the host makes the grids for both.
 //
 // The kernels run in this order: clear_sizes, locate, running_sums and sort_atoms (twice) sort the atoms into slots.
 // Then find_pairs counts, running_sums gives each slot its offset, and find_pairs fills.
-
-// The same layout as GRID in cpu/bins.py.
-struct Grid {
-    double cell[3][3], dual[3][3], low[3], scale[3];
-    i64 bins[3], reach[3], pbc[3], start, count, is_hashed;
-};
-
-// The same layout as _ATOM in neighbors.py: as large as four doubles.
-struct Atom {
-    double x, y, z;
-    int number, owner;
-};
-
-// `inputs` is a call's only upload: every atom, and then every structure's grid.
-DEVICE const Atom& get_atom(const double* inputs, int atom) { return ((const Atom*)inputs)[atom]; }
-DEVICE const Grid& get_grid(const double* inputs, int atom_count, int structure) {
-    return ((const Grid*)(inputs + 4 * (i64)atom_count))[structure];
-}
-
-// A grid with more bins than atoms is folded into one bucket for each atom, by Fibonacci hashing.
-DEVICE int find_bucket(const Grid& grid, i64 bin) {
-    return grid.start + (grid.is_hashed ? ((u64)bin * 0x9E3779B97F4A7C15ull >> 32) * grid.count >> 32 : bin);
-}
-
-// Sets r to the vector from i to j, and returns its squared length. A pair is the sender's slot, and then the shift.
-// The reverse edge's vector is exactly the negative, so both edges are within the cutoff or neither is.
-DEVICE double edge_vector(const Grid& grid, const Atom& i, const Atom& j, const int4& pair, double (&r)[3]) {
-    r[0] = j.x - i.x;
-    r[1] = j.y - i.y;
-    r[2] = j.z - i.z;
-#pragma unroll
-    for (int a = 0; a < 3; ++a) r[a] += pair.y * grid.cell[0][a] + pair.z * grid.cell[1][a] + pair.w * grid.cell[2][a];
-    return r[0] * r[0] + r[1] * r[1] + r[2] * r[2];
-}
 
 extern "C" __global__ void clear_sizes(int count, int* __restrict__ sizes) {
     if (global_thread() < count) sizes[global_thread()] = 0;
@@ -49,16 +15,7 @@ extern "C" __global__ void locate(const double* __restrict__ inputs, int atom_co
     if (index >= atom_count) return;
     const Atom atom = get_atom(inputs, index);
     const Grid& grid = get_grid(inputs, atom_count, atom.owner);
-    i64 bin = 0;
-    for (int axis = 0; axis < 3; ++axis) {
-        const double* dual = grid.dual[axis];
-        const double coordinate = atom.x * dual[0] + atom.y * dual[1] + atom.z * dual[2] - grid.low[axis];
-        const double wrap = grid.pbc[axis] ? floor(coordinate) : 0;
-        wraps[4 * index + 1 + axis] = (int)wrap;
-        // Rounding can put an atom just beyond the first or the last bin.
-        bin = bin * grid.bins[axis] +
-              min(max((int)((coordinate - wrap) * grid.scale[axis]), 0), (int)grid.bins[axis] - 1);
-    }
+    const i64 bin = find_bin(grid, atom, wraps + 4 * index + 1);
     atom_bins[index] = bin;
     wraps[4 * index] = atomicAdd(bucket_sizes + find_bucket(grid, bin), 1);
 }
@@ -118,11 +75,6 @@ extern "C" __global__ void sort_atoms(const double* __restrict__ inputs, int ato
     order[bucket_starts[bucket] + rank] = index;
 }
 
-// The image of the cell that a bin beyond the grid's edge lies in: a division that rounds down.
-DEVICE int cell_image(int unwrapped_bin, int bins) {
-    return unwrapped_bin >= 0 ? unwrapped_bin / bins : (unwrapped_bin + 1) / bins - 1;
-}
-
 // One warp owns a slot, and so its part of the list. The lanes test 32 atoms of a bin at a time, and vote, so the pairs
 // come out in the same order on every run. With `pair_counts` it counts; without, it fills `pairs`, unless there
 // are more than its `capacity`. A CUDA graph can't allocate, so the host learns of that afterwards, and starts again.
@@ -133,40 +85,18 @@ extern "C" __global__ void find_pairs(const double* __restrict__ inputs, int ato
                                       long long capacity, int* __restrict__ pairs) {
     const i64 slot = global_thread() / 32;
     if (slot >= atom_count || (!pair_counts && offsets[atom_count] > capacity)) return;
-    const int lane = threadIdx.x % 32, i = order[slot];
-    const Atom atom = get_atom(inputs, i);
-    const Grid& grid = get_grid(inputs, atom_count, atom.owner);
-    const int4 wrap_i = ((const int4*)wraps)[i];
-    const int bins0 = grid.bins[0], bins1 = grid.bins[1], bins2 = grid.bins[2];
-    const int reach0 = grid.reach[0], reach1 = grid.reach[1], reach2 = grid.reach[2];
-    const int home0 = atom_bins[i] / bins2 / bins1, home1 = atom_bins[i] / bins2 % bins1, home2 = atom_bins[i] % bins2;
+    const int lane = threadIdx.x % 32;
+    const Buckets buckets = {atom_bins, wraps, bucket_starts, bucket_starts + 1, order};
     i64 cursor = pair_counts ? 0 : offsets[slot];
-    for (int bin0 = home0 - reach0; bin0 <= home0 + reach0; ++bin0)
-        for (int bin1 = home1 - reach1; bin1 <= home1 + reach1; ++bin1)
-            for (int bin2 = home2 - reach2; bin2 <= home2 + reach2; ++bin2) {
-                const int a = cell_image(bin0, bins0), b = cell_image(bin1, bins1), c = cell_image(bin2, bins2);
-                if ((a && !grid.pbc[0]) || (b && !grid.pbc[1]) || (c && !grid.pbc[2])) continue;
-                const i64 bin = ((i64)(bin0 - a * bins0) * bins1 + bin1 - b * bins1) * bins2 + bin2 - c * bins2;
-                const int bucket = find_bucket(grid, bin), stop = bucket_starts[bucket + 1];
-                for (int base = bucket_starts[bucket]; base < stop; base += 32) {
-                    // Lanes past the end repeat the last atom, since all must reach the vote.
-                    const int sender = min(base + lane, stop - 1), j = order[sender];
-                    const int4 wrap_j = ((const int4*)wraps)[j];
-                    const int4 pair =
-                        make_int4(sender, a + wrap_i.y - wrap_j.y, b + wrap_i.z - wrap_j.z, c + wrap_i.w - wrap_j.w);
-                    double r[3];
-                    const double square = edge_vector(grid, atom, get_atom(inputs, j), pair, r);
-                    // The root is slow, and decides only where the square can't.
-                    const bool is_near = square < cutoff * cutoff * 0.999999 ||
-                                         (square < cutoff * cutoff * 1.000001 && sqrt(square) < cutoff);
-                    // A hashed bucket may hold atoms of other bins too.
-                    const bool is_pair =
-                        base + lane < stop && atom_bins[j] == bin && is_near && (j != i || a || b || c);
-                    const unsigned votes = __ballot_sync(ALL_LANES, is_pair);
-                    if (is_pair && !pair_counts) ((int4*)pairs)[cursor + votes_before(votes, lane)] = pair;
-                    cursor += __popc(votes);
-                }
-            }
+    visit_candidates(inputs, atom_count, buckets, order[slot], [&](bool is_real, int4 pair, double square) {
+        // The root is slow, and decides only where the square can't.
+        const bool is_near =
+            square < cutoff * cutoff * 0.999999 || (square < cutoff * cutoff * 1.000001 && sqrt(square) < cutoff);
+        const bool is_pair = is_real && is_near;
+        const unsigned votes = __ballot_sync(ALL_LANES, is_pair);
+        if (is_pair && !pair_counts) ((int4*)pairs)[cursor + votes_before(votes, lane)] = pair;
+        cursor += __popc(votes);
+    });
     if (pair_counts && lane == 0) pair_counts[slot] = min(cursor, (i64)0x7fffffff);
 }
 

@@ -30,6 +30,8 @@ class DeviceNeighborList:
         The atoms and their structures' grids, in one buffer, since each transfer has a fixed cost.
     order, offsets, pairs
         As in `NeighborList`. But `offsets` ends with the largest number of neighbours, and `pairs` has spare rows.
+    pair_counts, overlaps
+        None here. `make_edges` in edges.cuh describes them, and the list of molecular dynamics has them.
     """
 
     def __init__(self, device: Device, batch: Batch, radius: float) -> None:
@@ -47,6 +49,8 @@ class DeviceNeighborList:
         self.order = device.empty(count, np.int32)
         self.offsets = device.empty(count + 2, np.int64)
         self.pairs = device.empty((1, 4), np.int32)
+        self.pair_counts: DeviceArray = None
+        self.overlaps: DeviceArray = None
 
         self._atom_bins = device.empty(count, np.int64)
         self._bucket_starts = device.empty(count + 2, np.int64)

@@ -9,13 +9,16 @@ from enum import IntEnum
 
 from speedproof.core.stages import stage
 from speedproof.device.base import Device, DeviceArray
-from speedproof.painn.cuda.launch import WARP, get_kernel, launch
+from speedproof.painn.cuda.launch import WARP, get_kernel, launch, structure_threads
 from speedproof.painn.cuda.storage import DeviceDense, DeviceWeights, Workspace
 from speedproof.painn.network.weights import ACTIVATIONS
 
 # As the kernels `product` and `large_product` are written.
 SMALL_TILE, SMALL_TILE_THREADS = 16, 64
 LARGE_TILE, LARGE_TILE_THREADS = 64, 128
+
+BLOCK_ATOMS = 4
+"""The atoms in one thread block of the message kernels. Adjacent slots share senders, which the cache then holds."""
 
 
 class Finish(IntEnum):
@@ -31,13 +34,22 @@ class Finish(IntEnum):
 class NetworkPass:
     """One pass over the batch in `space`, whose neighbour list must be ready.
 
-    `block_atoms` is the number of atoms in each thread block of the message kernels.
+    Attributes
+    ----------
+    block_atoms
+        The number of atoms in each thread block of the message kernels.
+    length_scale
+        Converts the unit of length of the neighbour list to the model's.
+    has_virials
+        False saves a launch, and leaves the virials zero.
     """
 
     device: Device
     weights: DeviceWeights
     space: Workspace
     block_atoms: int
+    length_scale: float = 1.0
+    has_virials: bool = True
 
     def run(self) -> None:
         """Queue all the work that fills `space.results`."""
@@ -74,11 +86,13 @@ class NetworkPass:
 
     def _make_edges(self) -> None:
         space = self.space
-        atoms = (space.neighbors.inputs, space.atom_count, self.weights.cutoff)
-        pairs = (space.neighbors.order, space.neighbors.offsets, len(space.senders), space.neighbors.pairs)
+        neighbors = space.neighbors
+        atoms = (neighbors.inputs, space.atom_count, self.length_scale, self.weights.cutoff)
+        pairs = (neighbors.order, neighbors.offsets, neighbors.pair_counts, len(space.senders), neighbors.pairs)
         scratch = space.edge_gradients  # They are unused until the backward pass sets them.
         edges = (space.edge_counts, space.senders, space.edge_geometry)
-        launch(self.device, "make_edges", WARP * space.atom_count, *atoms, *pairs, scratch, *edges, space.status)
+        faults = (space.status, neighbors.overlaps)
+        launch(self.device, "make_edges", WARP * space.atom_count, *atoms, *pairs, scratch, *edges, *faults)
 
     def _message(self, layer: int) -> None:
         space = self.space
@@ -161,7 +175,12 @@ class NetworkPass:
         self._launch_on_gradients("finish_energies", *parts)
 
     def _add_forces(self) -> None:
-        self._launch_on_gradients("add_forces")
+        space = self.space
+        self._launch_on_gradients("add_forces", space.slot_virials)
+        if self.has_virials:
+            threads = structure_threads(space.atom_count, space.structure_count)
+            arguments = (space.neighbors.inputs, space.atom_count, space.slot_virials, space.results)
+            self.device.launch(get_kernel("sum_virials"), (space.structure_count, 9), threads, *arguments)
 
     def _launch_on_gradients(self, name: str, *arguments: object) -> None:
         """Launch a kernel that takes the edges' gradients to the results, with one warp for each atom."""

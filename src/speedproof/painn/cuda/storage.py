@@ -80,6 +80,11 @@ class Status(NamedTuple):
 STATUS_SIZE = len(Status._fields)
 
 
+def result_size(batch: Batch) -> int:
+    """Return the number of values in a step's results."""
+    return 4 * len(batch.numbers) + 9 * len(batch) + STATUS_SIZE
+
+
 class StepKind(NamedTuple):
     """Whether a step makes a new neighbour list, and whether its positions and results stay on the device."""
 
@@ -111,6 +116,8 @@ class ReadoutArrays:
 class Workspace:
     """Every array for batches of one size. They stay in place, so that a CUDA graph can be launched again.
 
+    The workspaces of several models may share `neighbors`, and have their `results` in the rows of one array.
+
     Attributes
     ----------
     uses_cublas
@@ -122,19 +129,29 @@ class Workspace:
     """
 
     def __init__(
-        self, device: Device, weights: DeviceWeights, batch: Batch, radius: float, *, uses_cublas: bool
+        self,
+        device: Device,
+        weights: DeviceWeights,
+        batch: Batch,
+        neighbors: DeviceNeighborList,
+        *,
+        uses_cublas: bool,
+        results: DeviceArray = None,
     ) -> None:
         self._device = device
         self._slices = weights.slices
         self.atom_count = len(batch.numbers)
         self.structure_count = len(batch)
-        self.neighbors = DeviceNeighborList(device, batch, radius)
+        self.neighbors = neighbors
         self.uses_cublas = uses_cublas
         self.can_replay = False
         self.graphs: dict[StepKind, Callable[[], None]] = {}
 
         # edges.cuh describes the results and the edges. `fit_edges` gives the edges their size.
-        self.results = device.empty(4 * self.atom_count + 9 * self.structure_count + STATUS_SIZE)
+        if results is None:
+            results = device.empty(result_size(batch))
+        self.results = results
+        self.slot_virials = device.empty((9, self.atom_count), np.float32)
         self.status = self.results[-STATUS_SIZE:]
         self.host_results = device.pinned(self.results.size)
         self.host_status = device.pinned(STATUS_SIZE)

@@ -9,7 +9,6 @@ import numpy as np
 from speedproof.device.base import Device
 from speedproof.device.dispatch import Router, Target
 from speedproof.errors import InputError
-from speedproof.painn.dispatch import GPU_CROSSOVER_ATOMS
 from speedproof.painn.dynamics import reference
 from speedproof.painn.dynamics.noise import normals
 from speedproof.painn.dynamics.problem import Problem
@@ -24,6 +23,11 @@ from speedproof.painn.dynamics.types import (
     take_snapshot,
 )
 
+GPU_CROSSOVER_ATOMS = 200
+"""From so many atoms on, `auto` runs on a GPU, until a run has measured the crossover on this machine."""
+CROSSOVER_UNIT = "moving atoms"
+"""It keeps this crossover apart from that of a prediction, which pays for its transfers at every call."""
+
 _WINDOW_SECONDS = 0.1
 _MAX_WINDOW_GROWTH = 8  # The time of a very short window says little about a long one.
 
@@ -34,6 +38,10 @@ def open_backend(problem: Problem, target: Target) -> Backend:
         from speedproof.painn.dynamics.cpu.backend import CpuBackend
 
         return CpuBackend(problem)
+    if isinstance(target, Device) and problem.potential.is_fused:
+        from speedproof.painn.dynamics.cuda.backend import CudaBackend
+
+        return CudaBackend(problem, target)
     return reference.ReferenceBackend(problem, target)
 
 
@@ -57,7 +65,9 @@ class Simulation:
         self.router: Router[Backend] = Router("painn.md", backend, functools.partial(open_backend, problem))
         self._start_router: Router[Target] = Router("painn.md_start", backend, lambda target: target)
         # Decided once, so that the back end doesn't change when replicas stop.
-        self._prefers_gpu = self.router.is_past_crossover(len(problem.system.masses), "atoms", GPU_CROSSOVER_ATOMS)
+        self._prefers_gpu = self.router.is_past_crossover(
+            len(problem.system.masses), CROSSOVER_UNIT, GPU_CROSSOVER_ATOMS
+        )
 
     def windows(self, last_step: int, state: State | None = None) -> Iterator[Window]:
         """Yield a window about every tenth of a second, until `last_step` or until every replica has stopped.
