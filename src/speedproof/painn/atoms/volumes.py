@@ -18,7 +18,7 @@ def stress_volumes(structures: Sequence[object], batch: Batch) -> np.ndarray:
     volumes = np.abs(np.linalg.det(batch.cells))
     periodic_axes = batch.pbc.sum(axis=1)
     volumes[periodic_axes == 0] = np.nan
-    for index in np.flatnonzero((periodic_axes == 1) | (periodic_axes == 2)):
+    for index in np.flatnonzero((periodic_axes == 1) | (periodic_axes == 2)).tolist():
         volumes[index] = cell_volume(_whole_cell(structures[index]), batch.pbc[index])
     return volumes
 

@@ -14,7 +14,7 @@ from speedproof.painn.atoms.limits import StructureError
 from speedproof.painn.prediction import Prediction
 from speedproof.painn.types import Batch
 
-MAX_COORDINATES = 3 * 4096
+MAX_FREE_ATOMS = 4096
 DEFAULT_DISPLACEMENTS_ANGSTROM = {"float64": 1e-6, "float32": 1e-3}
 """Each balances the error of the difference formula against the rounding of the forces."""
 SMOOTHING_ANGSTROM = 0.01
@@ -82,10 +82,10 @@ class Vibrations:
 def check_size(coordinate_count: int, atom_count: int) -> None:
     """Refuse a Hessian of so many free coordinates, or its modes, before they are allocated."""
     needed_bytes = 8 * coordinate_count * (_MATRICES_IN_MEMORY * coordinate_count + 3 * atom_count)
-    if coordinate_count > MAX_COORDINATES or needed_bytes > host_memory_bytes():
+    if coordinate_count > 3 * MAX_FREE_ATOMS or needed_bytes > host_memory_bytes():
         raise InputError(
             f"structure has {coordinate_count:,} free coordinates, whose Hessian needs {needed_bytes / 1e9:,.1f} GB; "
-            f"the limits are {MAX_COORDINATES:,}, and this machine's {host_memory_bytes() / 1e9:,.1f} GB. "
+            f"the limits are {MAX_FREE_ATOMS:,} free atoms, and this machine's {host_memory_bytes() / 1e9:,.1f} GB. "
             "Fix the atoms that don't matter, and call `vibrations`."
         )
 

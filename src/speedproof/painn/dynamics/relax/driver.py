@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -57,10 +58,11 @@ def relax_system(
     """Relax every structure of `system`."""
     batch = system.batch
     volumes = stress_volumes(system.originals, batch)
-    results = []
+    results: list[Relaxation] = []
     # With one structure, a count of the finished ones would never move.
     counts_steps = len(batch) == 1
-    description, total = "Relaxing", len(batch)
+    description = "Relaxing"
+    total: int | None = len(batch)
     if counts_steps:
         description, total = "Relaxing, steps", None
 
@@ -232,7 +234,7 @@ class _Group:
 
 
 def _join(parts: list[Relaxation]) -> Relaxation:
-    joined = {}
+    joined: dict[str, Any] = {}
     for name, first in vars(parts[0]).items():
         values = [getattr(part, name) for part in parts]
         if isinstance(first, list):

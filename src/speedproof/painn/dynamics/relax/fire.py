@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from speedproof.cpu.jit import subroutine
+from speedproof.painn.dynamics.relax.state import Record
 from speedproof.painn.dynamics.relax.vectors import assign, combine, inner
 
 _START_TIMESTEP = 0.1
@@ -20,7 +21,7 @@ _MIXING_DECAY = 0.99
 
 
 @subroutine
-def propose_move(record: np.void, velocity: np.ndarray, gradient: np.ndarray, move: np.ndarray, step: int) -> None:
+def propose_move(record: Record, velocity: np.ndarray, gradient: np.ndarray, move: np.ndarray, step: int) -> None:
     """Advance `velocity`, and set `move` to the distance that it covers in one time step."""
     if step == 0:
         record.timestep = _START_TIMESTEP

@@ -8,7 +8,7 @@ import numpy as np
 
 from speedproof.cpu.jit import helper, subroutine
 from speedproof.painn.dynamics.relax.model_hessian import Springs, apply_hessian, solve
-from speedproof.painn.dynamics.relax.state import HISTORY
+from speedproof.painn.dynamics.relax.state import HISTORY, Record
 from speedproof.painn.dynamics.relax.vectors import assign, combine, inner
 
 _ENERGY_NOISE_EV_PER_ATOM = 2e-7  # Usual in float32.
@@ -24,7 +24,7 @@ def _pair(memory: np.ndarray, size: int, index: int) -> tuple[np.ndarray, np.nda
 
 
 @subroutine
-def judge_move(record: np.void, enthalpy: float, slope: float, length: float, max_move: float) -> bool:
+def judge_move(record: Record, enthalpy: float, slope: float, length: float, max_move: float) -> bool:
     """Return whether to keep the point that a move of this `length` has reached, and adapt the trust radius.
 
     `slope` is the enthalpy's there, along the move. A short move that ends still going downhill has only met noise,
@@ -41,7 +41,7 @@ def judge_move(record: np.void, enthalpy: float, slope: float, length: float, ma
 
 @subroutine
 def remember_move(
-    record: np.void, memory: np.ndarray, move: np.ndarray, gradient: np.ndarray, new_gradient: np.ndarray
+    record: Record, memory: np.ndarray, move: np.ndarray, gradient: np.ndarray, new_gradient: np.ndarray
 ) -> None:
     """Add the curvature along the last move to the history, whether or not the move is kept."""
     # The move was a fraction of Newton's step, so the Hessian that was assumed, times the move, is known.
@@ -63,7 +63,7 @@ def remember_move(
 
 @subroutine
 def propose_move(
-    record: np.void, memory: np.ndarray, springs: Springs, is_free: np.ndarray, gradient: np.ndarray, move: np.ndarray
+    record: Record, memory: np.ndarray, springs: Springs, is_free: np.ndarray, gradient: np.ndarray, move: np.ndarray
 ) -> None:
     """Set `move` to Newton's step for the model Hessian as the history corrects it: the two-loop recursion."""
     size = len(move)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from speedproof.cpu.jit import helper, subroutine
-from speedproof.painn.dynamics.relax.state import constrain
+from speedproof.painn.dynamics.relax.state import Record, constrain
 from speedproof.painn.dynamics.relax.vectors import (
     Triple,
     add,
@@ -114,7 +114,7 @@ def _period(number: int) -> int:
 
 @subroutine
 def _measure_bonds(
-    record: np.void, numbers: np.ndarray, positions: np.ndarray, bonds: tuple
+    record: Record, numbers: np.ndarray, positions: np.ndarray, bonds: tuple
 ) -> tuple[np.ndarray, np.ndarray, _Covalent]:
     """Return the strength and the vector of each listed pair, and the covalent bonds among them."""
     offsets, partners, shifts = bonds
@@ -215,7 +215,7 @@ def _add_torsions(springs: Springs, covalent: _Covalent, j: int, middle: int) ->
 
 
 @subroutine
-def make_springs(record: np.void, numbers: np.ndarray, positions: np.ndarray, bonds: tuple) -> Springs:
+def make_springs(record: Record, numbers: np.ndarray, positions: np.ndarray, bonds: tuple) -> Springs:
     """Return B for one structure. `bonds` is a neighbour list: offsets by atom, partners, and flat shifts."""
     strengths, vectors, covalent = _measure_bonds(record, numbers, positions, bonds)
     offsets, partners, _ = bonds
@@ -277,7 +277,7 @@ def apply_hessian(springs: Springs, vector: np.ndarray, out: np.ndarray) -> None
 
 
 @subroutine
-def solve(springs: Springs, record: np.void, is_free: np.ndarray, vector: np.ndarray) -> None:
+def solve(springs: Springs, record: Record, is_free: np.ndarray, vector: np.ndarray) -> None:
     """Replace `vector` by the inverse of the model Hessian times it, among the moves that are allowed.
 
     Conjugate gradients give a downhill direction however early they stop.

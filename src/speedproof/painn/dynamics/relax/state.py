@@ -8,7 +8,7 @@ doesn't turn, and lies within the periodic directions. If the cell isn't relaxed
 Every array but `records` is flat, and holds the structures one after another.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -59,6 +59,8 @@ RECORD = np.dtype(
         ("downhill_steps", np.int64),
     ]
 )
+Record = Any
+"""One RECORD inside a kernel, where its fields are attributes."""
 
 
 class State(NamedTuple):
@@ -112,14 +114,14 @@ def make_state(batch: Batch, is_free: np.ndarray, volumes: np.ndarray, options: 
 
 
 @subroutine
-def allowed_strain(record: np.void, strain: Matrix) -> Matrix:
+def allowed_strain(record: Record, strain: Matrix) -> Matrix:
     """Return the part of a strain, or of a stress, that is symmetric and lies within the periodic directions."""
     projector = load_matrix(record.projector, 0)
     return symmetric_part(multiply(multiply(projector, strain), projector))
 
 
 @subroutine
-def constrain(record: np.void, is_free: np.ndarray, vector: np.ndarray) -> None:
+def constrain(record: Record, is_free: np.ndarray, vector: np.ndarray) -> None:
     """Remove from one structure's `vector` what would move a fixed atom, or change the cell in a way that it can't."""
     for index in range(len(is_free)):
         vector[index] *= is_free[index]

@@ -14,6 +14,7 @@ from speedproof.painn.dynamics.relax.state import (
     HAS_CONVERGED,
     HISTORY,
     MOVING,
+    Record,
     State,
     allowed_strain,
     constrain,
@@ -71,7 +72,7 @@ def _one_structure(state: State, index: int, uses_lbfgs: bool) -> State:
 
 
 @subroutine
-def _deformation(record: np.void, one: State) -> Matrix:
+def _deformation(record: Record, one: State) -> Matrix:
     """Return 1 + strain, at the end of the move."""
     strain = add_scaled(load_matrix(one.coordinates, record.atom_count), 1.0, load_matrix(one.move, record.atom_count))
     return add_scaled(_IDENTITY, 1 / record.strain_length, strain)
@@ -83,7 +84,7 @@ def _largest_row(m: Matrix) -> float:
 
 
 @subroutine
-def _move_length(record: np.void, move: np.ndarray) -> float:
+def _move_length(record: Record, move: np.ndarray) -> float:
     """Return how far the fastest atom moves, or the cell if that is more."""
     length = _largest_row(load_matrix(move, record.atom_count)) * _STRAINED_LENGTH_ANGSTROM / record.strain_length
     for atom in range(record.atom_count):
@@ -93,7 +94,7 @@ def _move_length(record: np.void, move: np.ndarray) -> float:
 
 @subroutine
 def _find_gradient(
-    record: np.void, one: State, forces: np.ndarray, virial: Matrix, pressure_times_volume: float, out: np.ndarray
+    record: Record, one: State, forces: np.ndarray, virial: Matrix, pressure_times_volume: float, out: np.ndarray
 ) -> float:
     """Set `out` to the enthalpy's gradient in the coordinates, and return the largest force on an atom or the cell."""
     deformation = _deformation(record, one)
@@ -114,7 +115,7 @@ def _find_gradient(
 
 
 @subroutine
-def _find_status(record: np.void, one: State, max_force: float, fmax: float) -> int:
+def _find_status(record: Record, one: State, max_force: float, fmax: float) -> int:
     if max_force > max(MAX_FORCE, 10 * record.start_max_force):
         return FORCES_DIVERGED
     deformation = _deformation(record, one)
@@ -126,7 +127,7 @@ def _find_status(record: np.void, one: State, max_force: float, fmax: float) -> 
 
 
 @subroutine
-def _write_next_point(record: np.void, one: State, positions: np.ndarray, cell: np.ndarray) -> None:
+def _write_next_point(record: Record, one: State, positions: np.ndarray, cell: np.ndarray) -> None:
     deformation = _deformation(record, one)
     for atom in range(record.atom_count):
         store(positions, atom, transform(add(load(one.coordinates, atom), load(one.move, atom)), deformation))
