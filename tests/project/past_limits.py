@@ -249,6 +249,8 @@ CASES = {
     "PaiNN: Layers": [call(loaded, layers=65)],
     "PaiNN: Gaussians": [call(loaded, {"representation.radial_basis.widths": ones(1025)}, gaussians=1025)],
     "PaiNN: A Gaussian's width, at least": [call(loaded, {"representation.radial_basis.widths": [1, 0.00499]})],
+    "PaiNN: Bessel functions": [call(loaded, {"representation.radial_basis.freqs": ones(1025)})],
+    "PaiNN: A Bessel function's frequency": [call(loaded, {"representation.radial_basis.freqs": [1, 801]})],
     "PaiNN: Readout layers": [call(loaded, readout=(2,) * 8)],
     "PaiNN: Values in a model": [call(loaded, {"representation.embedding.weight": ones(2**27, 2)}), loaded_file],
     "PaiNN: Atoms in a call or a frame": [

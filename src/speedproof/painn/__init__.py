@@ -18,6 +18,7 @@ A map of the package:
 - `io/`: model files, checkpoints, state dicts and trajectories. Models and files are checked here.
 - `command.py`: what `speedproof painn predict` does.
 - `workload.py`: PaiNN as a workload of the workflow.
+- `part_checks.py`: how `gpu-check` reaches the kernels of a model's optional parts.
 - `synthetic.py`: random weights, molecules and water.
 - `compat.py`: the module paths that older pickles name.
 """

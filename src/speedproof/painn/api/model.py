@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from speedproof.core.arguments import require_int
 from speedproof.core.records import Json
 from speedproof.device.base import Device
 from speedproof.errors import InputError, SpeedproofWarning
+from speedproof.painn.api.dipoles import predict_dipoles
 from speedproof.painn.api.force_field import ForceField
 from speedproof.painn.atoms import units
 from speedproof.painn.atoms.device_arrays import DeviceArrays
 from speedproof.painn.atoms.limits import StructureError, check_cells
 from speedproof.painn.atoms.neighbors import Skin, search_radius
+from speedproof.painn.atoms.structures import list_structures, make_batch
 from speedproof.painn.dispatch import Dispatcher, ModelOverflowError, OpenBackends
 from speedproof.painn.io.model_file import describe_model, write_model_file
 from speedproof.painn.network.weights import Weights
@@ -205,6 +208,63 @@ class Model(ForceField):
         dispatcher = self._make_dispatcher(backend, variant, dtype)
         return self._predict(structures, dispatcher, stress=stress, spread=False, keep_on_gpu=keep_on_gpu)
 
+    def dipoles(
+        self,
+        structures: Iterable[object] | object,
+        *,
+        total_charge: ArrayLike | None = None,
+        charges: bool = False,
+        backend: str | Device = "auto",
+    ) -> np.ndarray | tuple[np.ndarray, list[np.ndarray]]:
+        """Predict the dipole moments of structures, with a model that has a dipole head.
+
+        Parameters
+        ----------
+        structures
+            ASE's `Atoms` or `Structure`s, with positions in Å. A single one is taken as a list of one.
+        total_charge
+            What the atoms' charges must add up to: one number, or one for each structure. By default it is 0.
+        charges
+            Whether to return the atoms' charges too.
+        backend
+            "auto", "cpu", "cuda", "reference" or "emulated".
+
+        Returns
+        -------
+        dipoles : numpy.ndarray
+            (structures, 3), about the origin and in the units of the training data. It is (structures,) for a head
+            that was trained on the magnitude alone.
+        charges : list of numpy.ndarray
+            Only with `charges`. (atoms,) for each structure.
+
+        Raises
+        ------
+        InputError
+            If the model has no dipole head, or one that can't use `total_charge`. Also for a structure that `predict`
+            would refuse.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from speedproof import painn
+        >>> from speedproof.painn import synthetic
+        >>> weights = synthetic.weights(np.random.default_rng(0), features=16, layers=2)
+        >>> model = painn.Model(synthetic.with_parts(weights, "dipoles"))
+        >>> hydroxide = painn.Structure([8, 1], [[0, 0, 0], [0.97, 0, 0]])
+        >>> model.dipoles(hydroxide).shape
+        (1, 3)
+        >>> dipoles, charges = model.dipoles(hydroxide, total_charge=-1, charges=True)
+        >>> round(float(charges[0].sum()), 6)
+        -1.0
+        """
+        batch = make_batch(list_structures(structures)).scaled(self._lengths_per_angstrom)
+        self._check_elements(batch, stacklevel=3)
+        check_cells(batch, self.cutoff)
+        dipoles, atom_charges = predict_dipoles(self.weights, batch, total_charge=total_charge, backend=backend)
+        if charges:
+            return dipoles, atom_charges
+        return dipoles
+
     def evaluate(self, batch: Batch, method: Dispatcher, skin: Skin | None = None) -> Prediction:
         """Predict for a batch that has been checked already.
 
@@ -248,7 +308,7 @@ class Model(ForceField):
         check_cells(batch, self.cutoff)
         return dispatcher.evaluate_on_device(batch, arrays)
 
-    def _check_elements(self, batch: Batch) -> None:
+    def _check_elements(self, batch: Batch, stacklevel: int = 5) -> None:
         """Refuse an element that has no embedding, and warn of one that the model wasn't trained on."""
         element_count = len(self._is_quiet)
         unsigned = batch.numbers.view(np.uint64)  # Negative numbers become huge, so one comparison finds them too.
@@ -270,7 +330,7 @@ class Model(ForceField):
                 f"the model was trained on the atomic numbers {list(self.elements or ())}, not on {untrained.tolist()} "
                 f"(structure {index}), so its results there mean nothing.",
                 SpeedproofWarning,
-                stacklevel=5,  # The caller of `predict`.
+                stacklevel=stacklevel,  # By default, the caller of `predict`.
             )
 
 
