@@ -59,6 +59,7 @@ nav:
       - particles-files.md
       - painn.md
       - painn-models.md
+      - painn-dynamics.md
       - painn-commands.md
       - painn-workflow.md
       - spectra.md

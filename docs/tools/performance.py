@@ -21,6 +21,7 @@ HEADLINE_BENCHMARKS = (
     "particles_speed",
     "particles_simulate",
     "painn_peer",
+    "painn_md",
     "spectra_speed",
     "grids_speed",
 )

@@ -123,6 +123,11 @@ def predicted(positions, backend="cpu", **cell):
     loaded().predict([painn.Structure(ones(len(positions)), positions, **cell)], backend=backend)
 
 
+def moved(steps):
+    model = painn.Model(loaded().weights, energy_unit="eV", length_unit="angstrom")
+    painn.md(model, painn.Structure([1], [[0, 0, 0]]), steps)
+
+
 def state_file(**shapes):
     spectra.load_state(written("s.yaml", f"operators: {unfilled(**shapes)}"))
 
@@ -264,6 +269,8 @@ CASES = {
     "PaiNN: Images of a cell within the cutoff": [call(predicted, [[0, 0, 0]], cell=[0.1] * 3, pbc=True)],
     # No structure that the cap can hold outgrows every machine.
     "PaiNN: One structure": [lambda: check_memory(make_batch([painn.Structure([1], [[0, 0, 0]])]), 1, 1e18)],
+    "PaiNN: Steps of dynamics": [call(moved, 10**15 + 1)],
+    "PaiNN: Records of dynamics": [call(moved, 10**14)],
     "Spectra: Levels of a state": [
         call(of_operators, 1, 6001),
         call(spectra.load_state, "173YbOH X010", n_max=11),

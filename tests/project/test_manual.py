@@ -33,7 +33,9 @@ def test_the_readme_runs(run_page):
     assert run_page("README.md", "print(rows.shape)")[-1] == "(50, 20480)"
 
 
-@pytest.mark.parametrize("page", ["fde", "search", "embedding", "evaluation", "painn", "spectra", "prove"])
+@pytest.mark.parametrize(
+    "page", ["fde", "search", "embedding", "evaluation", "painn", "painn-dynamics", "spectra", "prove"]
+)
 def test_a_page_runs(page, run_page):
     assert run_page(f"docs/{page}.md", "print('done')")[-1] == "done"
 

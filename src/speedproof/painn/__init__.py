@@ -13,6 +13,7 @@ A map of the package:
 - `torch_backend.py`: the reference with one improvement at a time, for comparison.
 - `cpu/`: the fused network and the cell list, in Numba. The main kernel is in `cpu/program.py`.
 - `cuda/`: the same in CUDA.
+- `dynamics/`: molecular dynamics, with back ends of its own. Read `dynamics/reference.py` first.
 - `atoms/`: structures, units, limits and neighbour lists. A caller's structures are checked here.
 - `network/`: a model's weights, and their padded layout for the fused back ends.
 - `io/`: model files, checkpoints, state dicts and trajectories. Models and files are checked here.
@@ -26,6 +27,7 @@ A map of the package:
 from typing import TYPE_CHECKING
 
 from speedproof.painn.api.loading import from_state_dict, load_model
+from speedproof.painn.api.md import md
 from speedproof.painn.api.model import Model
 from speedproof.painn.api.neighbors import neighbor_list
 from speedproof.painn.atoms.structures import Structure
@@ -34,7 +36,7 @@ from speedproof.painn.compat import keep_old_modules
 if TYPE_CHECKING:
     from speedproof.painn.api.calculator import Calculator
 
-__all__ = ["Calculator", "Model", "Structure", "from_state_dict", "load_model", "neighbor_list"]
+__all__ = ["Calculator", "Model", "Structure", "from_state_dict", "load_model", "md", "neighbor_list"]
 
 keep_old_modules()
 
