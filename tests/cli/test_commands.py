@@ -30,6 +30,8 @@ JOBS = {
     "fde encode": ("data/embeddings.npz out.fde --center", ["Averaging", "Encoding"]),
     "particles solve": ("small.yaml out.h5 --seed 1", ["Moving particles"]),
     "painn predict": ("data/painn/random.npz data/painn/molecules.xyz out.xyz", ["Predicting"]),
+    "painn md": ("data/painn/random.npz data/painn/molecules.xyz out.xyz --steps 2", ["Molecular dynamics"]),
+    "painn relax": ("data/painn/random.npz data/painn/molecules.xyz out.xyz --max-steps 2", ["Relaxing"]),
     "spectra fit": ("data/spectra/state.yaml data/spectra/peaks.csv --n-samples 20 --top-k 1", ["Searching"]),
     "grids solve": ("data/grids/mirror.json --max-programs 100", ["Searching"]),
 }
@@ -74,8 +76,8 @@ def test_the_same_things_have_the_same_flags(name):
     if name in JOBS:
         assert set(re.findall(r"\w+", flags["--backend"].help)) >= set(BACKENDS)
         assert flags["--backend"].help == flags_of("fde encode")["--backend"].help
-        assert ("--variant" in flags) == (name in ("particles solve", "painn predict"))
-        assert ("--seed" in flags) == (name in ("fde encode", "particles solve", "spectra fit"))
+        assert ("--variant" in flags) == (name in ("particles solve", "painn predict", "painn md"))
+        assert ("--seed" in flags) == (name in ("fde encode", "particles solve", "painn md", "spectra fit"))
         # One file is the last argument, OUT; several go into --outdir.
         arguments = [one.metavar for one in COMMANDS[name].params if one not in flags.values()]
         assert arguments[-1].startswith("OUT") != ("--outdir" in flags)

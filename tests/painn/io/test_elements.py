@@ -96,6 +96,7 @@ def test_elements_are_stated_or_inferred_with_a_note(tmp_path, caplog, name, tex
     [
         ("a.pdb", pdb("CA CD1 CD2", ""), None, "'CA' may be C or Ca; say which, as in --elements CA=C"),
         ("a.pdb", pdb("SOD", "SOD"), None, "'SOD' names no element"),
+        ("a.pdb", pdb("C", "UNK") + " " + pdb("O", "UNK"), None, "line 2: ATOM or HETATM must start in the first"),
         ("a.gro", gro("OW MW", "SOL"), None, "'MW' names no element"),
         ("a.g96", g96("CL1", "LIG"), None, "'CL1' may be C or Cl"),
         ("a.cif", cif("CL1 O1"), None, "'CL1' may be C or Cl"),

@@ -2,7 +2,11 @@
 
 import typer
 
-from speedproof.cli.painn import predict
+from speedproof.cli.painn import md, predict, relax
 
-app = typer.Typer(help="Energies and forces from a PaiNN model.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="Energies, forces, dynamics and relaxation with a PaiNN model.", no_args_is_help=True, rich_markup_mode=None
+)
 app.command()(predict.predict)
+app.command()(md.md)
+app.command()(relax.relax)

@@ -30,3 +30,4 @@ Variant = Annotated[
     str | None, flags.variant("fused", "blas", "eager", "cell_list", "compiled", "half", "graphs", "tuned")
 ]
 Dtype = Annotated[str, option("float32 (the default) or float64.", metavar="NAME")]
+OutputUnit = Annotated[str | None, option("The energy unit of the outputs. Default: eV, as ASE expects.")]

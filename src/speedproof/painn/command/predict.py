@@ -264,6 +264,10 @@ class _Job:
             rows = slice(first_atom, first_atom + len(atoms))
             if isinstance(self._model, Ensemble):
                 self._attach_spreads(atoms, predictions.energy_spreads[index], predictions.force_spreads[rows])
+            elif "max_force_spread" in atoms.info:  # An earlier run's spreads would pass for this one's.
+                del atoms.info["max_force_spread"]
+                atoms.info.pop("energy_spread", None)
+                atoms.arrays.pop("force_spread", None)
             if self._options.skip_bad_frames:
                 atoms.info["input_frame"] = tally.frames_read
             try:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 _ATOM_RECORDS = ("ATOM", "HETATM")
 _LASTING_RECORDS = ("CRYST1", "ORIGX1", "ORIGX2", "ORIGX3")  # They hold until the file repeats them.
+# ASE would skip an atom in lower case, or after spaces, a byte-order mark or a terminal's colour code.
+_MISPLACED_ATOM = re.compile(r"(\s|\ufeff|\x1b\[[\d;]*m)*(ATOM |HETATM)", re.IGNORECASE)
 _COORDINATES_END = 54
 _ELEMENT_START = 76
 _ELEMENT_AND_CHARGE = re.compile(r" *([A-Za-z]{1,2}) ?\d?[+-]?\d?\s*")
@@ -55,7 +57,7 @@ def _split_into_frames(path: Path) -> Iterator[tuple[list[Line], list[Line]] | I
             yield list(header.values()), atoms
             atoms = []
             needs_end = True
-        elif text.lstrip().upper().startswith(("ATOM ", "HETATM")):
+        elif _MISPLACED_ATOM.match(text):
             raise InputError(f"{path}, line {number}: ATOM or HETATM must start in the first column, in capitals.")
     if atoms and needs_end:
         yield InputError(f"{path}, line {number}: is cut short: a frame has no end.")

@@ -40,3 +40,6 @@ def test_several_models_give_their_mean_and_spread(small, small_path, tiny, tmp_
         np.testing.assert_allclose(atoms.arrays["force_spread"], spreads, atol=0.05)
         assert atoms.info["max_force_spread"] == pytest.approx(spreads.max(), abs=0.05)
         assert atoms.info["energy_spread"] == pytest.approx(500 * abs(energies - other_energies)[index], abs=0.05)
+
+    again, *_ = run_command(small_path, tmp_path / "o.xyz", tmp_path / "again.xyz", unit="meV")
+    assert not any("spread" in name for name in (*again.info, *again.arrays))
