@@ -54,8 +54,9 @@ INSTANCES = {
 }
 # The threads of a block, for the kernels that the host code launches with another number.
 THREADS = {
-    **dict.fromkeys(("deposit", "column_extents"), 256),
-    "make_plans": 384,
+    **dict.fromkeys(("deposit", "column_extents", "sum_values", "restore_mass"), 256),
+    "make_plans": 448,
+    "survey": 32,
     **dict.fromkeys(("run", "choose_levels", "sum_losses"), 32),
     "running_sums": 1024,
     **dict.fromkeys(("check_pairs", "score_steps"), 32),

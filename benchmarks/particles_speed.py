@@ -67,6 +67,67 @@ def compare_kdes(results: Results) -> None:
             results.add_headline("Kernel density of a million samples", "KDEpy", median_ratio(seconds))
 
 
+def compare_hard_kdes(results: Results) -> None:
+    """Narrow kernels, outliers and weights. Errors are against the plain sum at some nodes, as a fraction of its peak.
+
+    KDEpy refuses samples beyond its grid, so its time for a case with an outlier is that without the outlier.
+    """
+    rng = np.random.default_rng(0)
+    plane = rng.normal(size=(1_000_000, 2))
+    line, few = plane[:, :1].copy(), plane[:200_000]
+    weights = rng.exponential(size=len(plane))
+    for title, samples, bandwidth, options in (
+        ("2-D, bandwidth 0.12", plane, 0.12, {}),
+        ("2-D, bandwidth 0.1", plane, 0.1, {}),
+        ("2-D, bandwidth 0.05", plane, 0.05, {}),
+        ("2-D, bandwidth 0.1, with weights", plane, 0.1, {"weights": weights}),
+        ("2-D, 200,000 samples, Scott's", few, "scott", {}),
+        ("The same, with an outlier", few, "scott", {"outlier": -9999}),
+        ("1-D, Scott's", line, "scott", {}),
+        ("The same, with an outlier", line, "scott", {"outlier": -9999}),
+        ("1-D, bandwidth 0.1, with weights", line, 0.1, {"weights": weights}),
+    ):
+        compare_hard_kde(results, title, samples, bandwidth, **options)
+
+
+def compare_hard_kde(
+    results: Results,
+    title: str,
+    samples: np.ndarray,
+    bandwidth: str | float,
+    weights: np.ndarray | None = None,
+    outlier: float | None = None,
+) -> None:
+    from KDEpy import FFTKDE
+    from scipy import stats
+
+    count, axes = samples.shape
+    nodes = np.linspace(-6, 6, 256)
+    all_nodes = np.column_stack([axis.ravel() for axis in np.meshgrid(*[nodes] * axes, indexing="ij")])
+    width = bandwidth
+    if bandwidth == "scott":
+        width = count ** (-1 / (axes + 4))
+    our_samples = samples.copy()
+    if outlier is not None:
+        our_samples[count // 3] = outlier
+    calls = (
+        lambda: FFTKDE(bw=width).fit(samples, weights).evaluate(all_nodes),
+        lambda: particles.gaussian_kde(our_samples, [nodes] * axes, bandwidth, weights=weights, backend="cpu"),
+    )
+
+    some = np.arange(88, 168, 8)  # Along the diagonal, through the peak.
+    if bandwidth == "scott":
+        exact = stats.gaussian_kde(our_samples.T)([nodes[some]] * axes)
+    else:
+        kernels = (stats.norm.pdf(our_samples, node, bandwidth).prod(axis=1) for node in nodes[some])
+        exact = np.array([np.average(values, weights=weights) for values in kernels])
+    error = np.abs(calls[1]()[(some,) * axes] - exact).max() / exact.max()
+    seconds = time_in_turns(calls, 11)
+    cells = comparison_cells(seconds, Work(bytes=samples.nbytes))
+    results.add_row({"Case": title, **cells, "Our error": f"{error:.0e}"}, table="hard_kde")
+    results.require(median_ratio(seconds) >= 1 and error <= 1e-4, f"{title}: ahead of KDEpy, within 1e-4")
+
+
 def print_large_solve() -> None:
     """Runs in a process of its own, so that the peak memory is that of this solve."""
     arguments = synthetic.linear_quadratic().arguments
@@ -83,6 +144,7 @@ def main() -> None:
     ratio = compare_solves(results, "Spread over a ring", ring_problem())
     results.add_headline("Fokker-Planck solve with 100,000 particles", "NumPy with SciPy's KDE", ratio)
     compare_kdes(results)
+    compare_hard_kdes(results)
 
     seconds, peak_bytes = json.loads(subprocess.check_output([sys.executable, __file__, "large"]))
     cells = {"Particles": "10,000,000", "Time": f"{seconds:.2f} s", "Peak memory": f"{peak_bytes / 1e6:.0f} MB"}

@@ -66,7 +66,7 @@ class Grid:
         """
         if self.boundary:
             return 1.0
-        return max(min(_rounding_error(axis) / _mean_spacing(axis) for axis in self.axes) ** 2, 1e-100)
+        return max(min(map(_rounding_in_spacings, self.axes)) ** 2, 1e-100)
 
     def cell_widths(self) -> list[np.ndarray]:
         """Return, for each axis, the width of the cell round each node. These are the trapezoid rule's weights."""
@@ -79,13 +79,13 @@ class Grid:
         return values
 
 
-def _rounding_error(nodes: np.ndarray) -> float:
+def _rounding_in_spacings(nodes: np.ndarray) -> float:
     """Return the standard deviation below which samples among these nodes differ only by rounding."""
     size = max(abs(nodes[0]), abs(nodes[-1]))
     if len(nodes) == 1:
-        return ROUNDING * size
+        return ROUNDING * size / _mean_spacing(nodes)
     # The samples may once have been float32. But nodes that could show so small a spread mean that it is real.
-    return min(_FLOAT32_ROUNDING * size, _MAX_ROUNDING_IN_GAPS * np.diff(nodes).min())
+    return min(_FLOAT32_ROUNDING * size, _MAX_ROUNDING_IN_GAPS * (nodes[1:] - nodes[:-1]).min()) / _mean_spacing(nodes)
 
 
 def _mean_spacing(nodes: np.ndarray) -> float:

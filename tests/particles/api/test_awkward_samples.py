@@ -113,6 +113,18 @@ def test_a_narrow_kernel_is_still_binned(backend, count, axes, bandwidth, max_bi
     assert len(plans) == 1
 
 
+@pytest.mark.parametrize("outliers", [1, 3000])
+@pytest.mark.parametrize("boundary", [None, "periodic"])
+def test_outliers_that_the_scouts_miss_get_their_kernels(outliers, boundary, plans):
+    samples = PLANE[:100_000, 0] / 10
+    unscouted = np.flatnonzero(np.arange(100_000) % (100_000 // cpu_backend.SCOUTS | 1))
+    samples[unscouted[:: len(unscouted) // outliers]] = 3
+    density = particles.gaussian_kde(samples, np.linspace(-6, 6, 1201), boundary=boundary)
+    np.testing.assert_allclose(density[[600, 900]], stats.gaussian_kde(samples)([0, 3]), rtol=1e-4)
+    # A few strays are summed afterwards. Only with many are the samples binned again.
+    assert [action for action, _, _ in plans].count(BIN) == {1: 1, 3000: 2}[outliers]
+
+
 @pytest.mark.parametrize("boundary", [None, "reflecting", "periodic"])
 @pytest.mark.filterwarnings("ignore:the density integrates")
 def test_an_outlier_among_the_nodes_keeps_its_own_kernel(boundary):

@@ -34,8 +34,10 @@ def test_a_weighted_estimate_is_scipys(backend, seed, spread, scale):
 
 
 @every_backend
-def test_a_weighted_estimate_in_a_plane_is_scipys(backend):
+@pytest.mark.parametrize("heaviest", [1, 1e6])
+def test_a_weighted_estimate_in_a_plane_is_scipys(backend, heaviest):
     samples, weights = np.tile(PLANE, (4, 1)) + RNG.normal(size=(6000, 2)) / 9, np.tile(WEIGHTS, 4)
+    samples[:3], weights[:3] = [(0, 0), (1, 0.5), (-1, -1)], heaviest
     peer = stats.gaussian_kde(samples.T, weights=weights)
     expected = peer(np.reshape(np.meshgrid(X, X, indexing="ij"), (2, -1))).reshape(15, 15)
     density = particles.gaussian_kde(samples, (X, X), weights=weights, backend=backend)

@@ -19,7 +19,9 @@ from speedproof.particles.numerics.constants import (
     ADAPTIVE,
     BIN,
     DIRECT,
+    HOLD_STRAYS,
     LOG_PILOT,
+    MAX_HELD_STRAYS,
     MIN_PILOT,
     NEAREST,
     PERIODIC,
@@ -115,30 +117,49 @@ def _is_in_bins(x: float, origin: float, scale: float, bins: int) -> bool:
     return (x >= origin) & ((x - origin) * scale < bins - 1.5)
 
 
+@helper
+def _may_have_strays(weights: Pointer | None, count: int, plan: Record, moments: Record) -> bool:
+    """Return False if the bins take all of a tile, whose range is within that of `moments`."""
+    are_inside = _is_in_bins(moments.low1, plan.origin1, plan.scale1, plan.bins1)
+    are_inside &= _is_in_bins(moments.high1, plan.origin1, plan.scale1, plan.bins1)
+    if plan.bins0 > 1:
+        are_inside &= _is_in_bins(moments.low0, plan.origin0, plan.scale0, plan.bins0)
+        are_inside &= _is_in_bins(moments.high0, plan.origin0, plan.scale0, plan.bins0)
+    if weights is not None:
+        heavy_weight = plan.heavy_weight
+        for i in range(count):
+            are_inside &= weights[i] <= heavy_weight
+    return not are_inside
+
+
+@helper
+def _hold_stray(w: float, x: float, sums: Pointer) -> None:
+    """Add a stray to a list that starts with its length, and goes on with the bits of each one's coordinates."""
+    held = sums[0]
+    if held < MAX_HELD_STRAYS:
+        sums[1 + 2 * held] = np.float64(w).view(np.int64)
+        sums[2 + 2 * held] = np.float64(x).view(np.int64)
+    sums[0] = held + 1
+
+
 @subroutine
-def _add_strays(
+def _take_out_strays(
     w: Pointer, x: Pointer, weights: Pointer | None, count: int, plan: Record, axes: Axes, sums: Pointer
 ) -> int:
-    """Add the kernels of the particles outside the bins to the nodes. Pack the others together, and count them."""
-    origin0, scale0, bins0 = plan.origin0, plan.scale0, plan.bins0
-    origin1, scale1, bins1 = plan.origin1, plan.scale1, plan.bins1
-    all_inside = True
-    for i in range(count):
-        all_inside &= _is_in_bins(x[i], origin1, scale1, bins1)
-    if bins0 > 1:
-        for i in range(count):
-            all_inside &= _is_in_bins(w[i], origin0, scale0, bins0)
-    if all_inside:
-        return count
-
+    """Deal with the samples that are outside the bins or too heavy. Pack the others together, and count them."""
     kept = 0
     for i in range(count):
         weight = 1.0
         if weights is not None:
             weight = weights[kept] = weights[i]
         w[kept], x[kept] = w[i], x[i]
-        if _is_in_bins(x[i], origin1, scale1, bins1) and (bins0 == 1 or _is_in_bins(w[i], origin0, scale0, bins0)):
+        is_inside = _is_in_bins(x[i], plan.origin1, plan.scale1, plan.bins1)
+        if plan.bins0 > 1:
+            is_inside &= _is_in_bins(w[i], plan.origin0, plan.scale0, plan.bins0)
+        if is_inside and weight <= plan.heavy_weight:
             kept += 1
+        elif plan.strays == HOLD_STRAYS:
+            _hold_stray(np.float64(w[i]), np.float64(x[i]), sums)
         else:
             add_kernel(axes, np.float64(w[i]), np.float64(x[i]), plan, 1.0, weight, sums)
     return kept
@@ -228,11 +249,15 @@ def deposit_tile(
 ) -> None:
     """Add a tile of particles to one frame's moments, and to its sums as the plan says.
 
-    Samples with weights have been through `drop_weightless`. A plan that takes strays may overwrite the tile.
+    Samples with weights have been through `drop_weightless`. A plan that expects strays may overwrite the tile.
     """
     spare_w = scratch(TILE, x[0])
     spare_x = scratch(TILE, x[0])
+    any_absorbed = False
     if axes[1].boundary == ABSORBING:
+        for i in range(count):
+            any_absorbed |= x[i] != x[i]
+    if any_absorbed:
         # Pack the living together, without a branch: an absorbed particle is overwritten by the next.
         living = 0
         for i in range(count):
@@ -255,8 +280,8 @@ def deposit_tile(
     add_to_moments(w, x, weights, count, axes, moments)
     if plan.action != BIN:
         return
-    if plan.takes_strays:
-        count = _add_strays(w, x, weights, count, plan, axes, advance(sums, plan.bins0 * plan.bins1))
+    if plan.strays and _may_have_strays(weights, count, plan, moments):
+        count = _take_out_strays(w, x, weights, count, plan, axes, advance(sums, plan.bins0 * plan.bins1))
     if weights is None:
         _add_to_bins(w, x, count, plan, sums)
     else:

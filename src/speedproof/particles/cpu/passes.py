@@ -18,7 +18,16 @@ from speedproof.particles.cpu.plans import bins_cover, plans_suit, set_kernels
 from speedproof.particles.cpu.smooth import smooth
 from speedproof.particles.cpu.walk import BLOCK, Shares, Targets, Walkers, visit, walk
 from speedproof.particles.numerics.cells import Walk
-from speedproof.particles.numerics.constants import BIN, LOG_PILOT, NEAREST, NOTHING, TILE
+from speedproof.particles.numerics.constants import (
+    ADD_STRAYS,
+    BIN,
+    DIRECT,
+    LOG_PILOT,
+    MAX_HELD_STRAYS,
+    NEAREST,
+    NOTHING,
+    TILE,
+)
 from speedproof.particles.numerics.density import MOMENTS, kernel_covariances
 from speedproof.particles.types import BadSampleError, Estimator, Samples
 
@@ -118,6 +127,9 @@ class Particles:
 
     def windows(self, sizes: np.ndarray, max_size: int) -> Iterator[slice]:
         """Yield runs of frames whose `sizes` add up to at most `max_size`. A larger frame gets one to itself."""
+        if sizes.sum() <= max_size and self.moves_per_frame.sum() <= MAX_WINDOW_FRAMES:  # The usual case.
+            yield slice(0, len(sizes))
+            return
         size_ends, move_ends = np.cumsum(sizes), np.cumsum(self.moves_per_frame[: len(sizes)])
         start = 0
         while start < len(sizes):
@@ -176,14 +188,14 @@ def sweep(
             if estimator.uses_spread:
                 set_kernels(window_plans, kernel_covariances(seen, estimator))
             suited[window] = plans_suit(window_plans, seen, estimator)
+            if plans["strays"][0] and plans["action"][0] == BIN and suited[0]:  # Only samples have strays.
+                suited[0] = _add_strays(sums, plans, seen, estimator, out)
 
             # Each frame's sums are cleared as they are read, here or by smoothing, ready for the next window.
             for frame in window.start + np.flatnonzero((window_plans["action"] > BIN) | ~suited[window]):
                 frame_sums = sums[:, plans["offset"][frame] :][:, : sizes[frame]]
                 _read_unbinned_sums(frame_sums, plans[frame], moments["count"][frame], out[frame])
                 frame_sums[:] = 0
-            if window_plans["takes_strays"].any():
-                _read_strays(sums, window_plans, seen, estimator, out[window])
             with stage("Smooth"):
                 _smooth_frames(window_plans, seen, sums, geometry, out[window])
     return moments, suited
@@ -192,22 +204,36 @@ def sweep(
 def _sums_per_frame(plans: np.ndarray, rows: int, columns: int) -> np.ndarray:
     actions = plans["action"]
     nodes = rows * (columns + PADDING)
-    sizes = np.where(actions == BIN, plans["bins0"] * plans["bins1"] + plans["takes_strays"] * nodes, nodes)
+    for_strays = np.array([0, nodes, 1 + 2 * MAX_HELD_STRAYS])[plans["strays"]]
+    sizes = np.where(actions == BIN, plans["bins0"] * plans["bins1"] + for_strays, nodes)
     sizes[actions == LOG_PILOT] = 1
     sizes[actions == NOTHING] = 0
     return sizes
 
 
-def _read_strays(
+def _add_strays(
     sums: np.ndarray, plans: np.ndarray, moments: np.ndarray, estimator: Estimator, out: np.ndarray
-) -> None:
-    """Put the kernels of the particles that were outside the bins into `out`, and clear their sums."""
-    _, rows, columns = out.shape
-    for frame in np.flatnonzero((plans["action"] == BIN) & ~bins_cover(plans, moments, estimator)):
-        plan = plans[frame]
-        at_nodes = sums[:, plan["offset"] + plan["bins0"] * plan["bins1"] :][:, : rows * (columns + PADDING)]
-        out[frame] = at_nodes.sum(axis=0).reshape(rows, -1)[:, :columns] / UNIT
-        at_nodes[:] = 0
+) -> bool:
+    """Put the kernels of a single frame's strays into `out`. Return False if there were too many to hold."""
+    plan = plans[0]
+    if not plan["weight_unit"] and bins_cover(plans, moments, estimator)[0]:
+        return True
+    after_bins = sums[:, plan["bins0"] * plan["bins1"] :]
+    if plan["strays"] == ADD_STRAYS:
+        _, rows, columns = out.shape
+        out[0] = after_bins[:, : rows * (columns + PADDING)].sum(axis=0).reshape(rows, -1)[:, :columns] / UNIT
+        return True
+
+    if after_bins[:, 0].sum() > MAX_HELD_STRAYS:
+        return False
+    grid = estimator.grid
+    held = np.concatenate([thread[1 : 1 + 2 * thread[0]] for thread in after_bins]).view(float).reshape(-1, 2)
+    direct_plans = plans.copy()
+    direct_plans["action"] = DIRECT
+    # The kernel is now known, and a numeric bandwidth keeps the pass from choosing another one.
+    strays = Samples(grid, np.ascontiguousarray(held[:, -grid.ndim :]))
+    sweep(Particles(strays, strays.count), direct_plans, Estimator(grid, np.ones(grid.ndim)), out)
+    return True
 
 
 def _read_unbinned_sums(sums: np.ndarray, plan: np.void, count: float, out: np.ndarray) -> None:

@@ -5,7 +5,18 @@ import math
 import numpy as np
 
 from speedproof.particles.numerics.cells import Walk
-from speedproof.particles.numerics.constants import BIN, DIRECT, NEAREST, NOTHING, REACH
+from speedproof.particles.numerics.constants import (
+    ADD_STRAYS,
+    BIN,
+    DIRECT,
+    HEAVY_SHARE,
+    HOLD_STRAYS,
+    MIN_HEAVY_WEIGHT,
+    NEAREST,
+    NO_STRAYS,
+    NOTHING,
+    REACH,
+)
 from speedproof.particles.numerics.density import choose_fineness, effective_counts, kernel_covariances, max_bins
 from speedproof.particles.types import Estimator, Samples
 
@@ -26,7 +37,8 @@ PLAN = np.dtype(
         ("width1", float),
         ("typical_pilot", float),  # The geometric mean of the pilot estimate at the particles.
         ("fineness", float),  # The bins that one width of the kernel must span.
-        ("takes_strays", np.int64),  # Whether particles outside the bins add their kernels to sums after the bins.
+        ("strays", np.int64),  # What becomes of samples outside the bins. Their sums or their list follow the bins.
+        ("heavy_weight", float),  # A heavier sample is a stray too.
         ("mirror_sign", float),  # -1 where mirror images are subtracted, else 1.
         ("weight_unit", float),  # What a weight of 1 adds to the bins or to a histogram; 0 without weights.
         # On a periodic axis, the moments and the bins may take each particle's image nearest to a centre.
@@ -49,6 +61,7 @@ def blank_plans(cloud: Walk | Samples) -> np.ndarray:
     """Return a plan for each frame that only takes the moments."""
     plans = np.zeros(cloud.frames, PLAN)
     plans["mirror_sign"] = 1
+    plans["heavy_weight"] = max(HEAVY_SHARE * cloud.count, MIN_HEAVY_WEIGHT)
     if cloud.grid.boundary == "absorbing":
         plans["mirror_sign"][int(cloud.starts_at_wall) :] = -1
     if isinstance(cloud, Samples) and cloud.weights is not None:
@@ -118,8 +131,12 @@ def make_plans(
             spare_fineness = _SPARE_FINENESS
         if allows_strays and knows_kernel:
             trimmed = _trim(ranges, plans, estimator, bulk)
-            plans["takes_strays"] = is_guess or (trimmed != ranges).any()
+            if is_guess or plans["weight_unit"].any() or (trimmed != ranges).any():
+                plans["strays"] = ADD_STRAYS
             ranges = trimmed
+        elif allows_strays and estimator.grid.ndim == 1:
+            # An outlier widens a rule's kernel. In 2-D, a second pass with fewer bins beats smoothing all of these.
+            plans["strays"] = HOLD_STRAYS
         counts = effective_counts(moments) * (count / surveyed)
         fits = _place_bins(plans, ranges, estimator, counts, spare_fineness, max_bins(estimator.grid.ndim, count))
 
@@ -139,7 +156,7 @@ def plans_suit(plans: np.ndarray, moments: np.ndarray, estimator: Estimator) -> 
     for axis in _axes_in_use(estimator):
         # The bins are fine enough, but for rounding.
         bins_suit &= plans[f"scale{axis}"] * _width_along(plans, axis) >= 0.999 * plans["fineness"]
-    return bins_suit & (bins_cover(plans, moments, estimator) | (plans["takes_strays"] != 0)) | needs_no_bins
+    return bins_suit & ((plans["strays"] != NO_STRAYS) | bins_cover(plans, moments, estimator)) | needs_no_bins
 
 
 def bins_cover(plans: np.ndarray, moments: np.ndarray, estimator: Estimator) -> np.ndarray:
@@ -180,13 +197,13 @@ def _add_room(ranges: Ranges, plans: np.ndarray, estimator: Estimator) -> None:
 def _trim(ranges: Ranges, plans: np.ndarray, estimator: Estimator, bulk: Ranges | None) -> Ranges:
     """Return the part of the ranges that is within the bulk, and from which a kernel reaches a node."""
     trimmed = ranges.copy()
+    reaches = REACH * kernel_deviations(plans)
     for axis in _axes_in_use(estimator):
         if bulk is not None:
             trimmed[axis] = np.clip(trimmed[axis], *bulk[axis])
         if estimator.grid.boundary is None:
             nodes = estimator.grid.axes[axis - 2]
-            reach = REACH * kernel_deviations(plans)[:, axis]
-            trimmed[axis] = np.clip(trimmed[axis], nodes[0] - reach, nodes[-1] + reach)
+            trimmed[axis] = trimmed[axis].clip(nodes[0] - reaches[:, axis], nodes[-1] + reaches[:, axis])
     return trimmed
 
 
@@ -197,7 +214,8 @@ def _place_bins(
     axes = _axes_in_use(estimator)
     widths = {axis: _width_along(plans, axis) for axis in axes}
     spans = {axis: np.minimum((ranges[axis, 1] - ranges[axis, 0]) / widths[axis], limit) for axis in axes}
-    plans["fineness"] = choose_fineness(estimator, math.prod(spans[axis] + 1 for axis in axes), counts)
+    volumes = (spans.get(0, 0) + 1) * (spans[1] + 1)
+    plans["fineness"] = choose_fineness(estimator, volumes, counts)
     fineness = plans["fineness"] * spare_fineness
     bins = np.ones((2, len(plans)))
     for axis in axes:

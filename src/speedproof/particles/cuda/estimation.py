@@ -28,6 +28,7 @@ _WORD_BYTES = 8
 _BINNED_DEVIATIONS = 10  # `make_plans` lays bins over five of the particles' standard deviations on either side.
 _BLOCKS_PER_MULTIPROCESSOR = 12  # Several rounds of `deposit`'s blocks, so that a last, partial round costs little.
 _MOVES_BETWEEN_WAITS = 2**30  # The host waits this often, so that the progress is true and Ctrl-C works.
+_MAX_LAUNCH_MOVES = 2**33
 _MAX_GRAPH_BYTES = 2**25  # A graph's transfers need pinned memory, and beside larger ones the launches cost nothing.
 
 
@@ -61,7 +62,10 @@ class Estimation:
         frames = cloud.frames
         particles = batch_size(particle_limit, cloud.count)
         bytes_per_frame = _frame_bytes(estimator, cloud.count, particles, position_dtype(cloud))
-        window_frames = frames_that_fit(window_limit, frames, bytes_per_frame)
+        longest_window = frames
+        if isinstance(cloud, Walk):  # With many substeps, a launch must still end soon enough for Ctrl-C.
+            longest_window = min(frames, math.ceil(_MAX_LAUNCH_MOVES / (particles * cloud.moves_per_frame.max())))
+        window_frames = frames_that_fit(window_limit, longest_window, bytes_per_frame)
         self.walker = Walker(device, cloud, self.tables, particles, window_frames)
         self._sums = device.empty(window_frames * _sum_words(estimator, cloud.count), np.uint64)
         self._moments = device.empty((frames, MOMENT_WORDS))

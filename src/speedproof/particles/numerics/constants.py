@@ -30,6 +30,11 @@ HOPELESS_VARIANCE = 4.0
 MAX_MASS_GAIN = 20.0
 """The most by which a density is scaled up to its surviving mass. Beyond that, it would be mostly rounding."""
 
+HEAVY_SHARE, MIN_HEAVY_WEIGHT = 1 / 2000, 8.0
+"""A sample with this share of all the weight, and this many times the mean, has its kernel summed directly.
+
+The error of binning it would not average out with that of others.
+"""
 MIN_PILOT = 1e-3
 """The pilot estimate at a sample is at least that sample's own kernel, and at least this much of an average one."""
 
@@ -41,3 +46,9 @@ NEAREST = 3  # Count each particle at its nearest node, for a histogram.
 LOG_PILOT = 4  # Sum the logarithm of the pilot estimate at each particle, for its geometric mean.
 ADAPTIVE = 5  # Add each particle's kernel to the nodes, scaled by the pilot estimate.
 RECORD = 6  # Store the positions.
+
+# What the CPU does with a caller's samples that lie outside the bins.
+NO_STRAYS = 0  # There must be none, or else the frame is done again.
+ADD_STRAYS = 1  # Add their kernels to the nodes.
+HOLD_STRAYS = 2  # List them, since the kernel is not yet known. If they are too many, the frame is done again.
+MAX_HELD_STRAYS = 1024

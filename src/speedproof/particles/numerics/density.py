@@ -47,7 +47,7 @@ def choose_fineness(estimator: Estimator, volumes: np.ndarray, counts: np.ndarra
     the particles under a kernel, and many particles need fewer bins. That matters once the bins outgrow the cache.
     """
     finest, ndim = estimator.bins_per_width, estimator.grid.ndim
-    if not estimator.may_coarsen:
+    if not estimator.may_coarsen or volumes.max() * finest**ndim <= CACHED_BINS[ndim]:
         return np.full(len(volumes), finest)
     cheap = (CACHED_BINS[ndim] / volumes) ** (1 / ndim)
     needed = np.sqrt(_FINENESS_FOR_NOISE * np.sqrt(volumes / counts))

@@ -70,13 +70,15 @@ def _second_differences(U: np.ndarray, is_periodic: bool) -> np.ndarray:
     return differences
 
 
-def plan_substeps(stiffness: np.ndarray) -> np.ndarray:
+def plan_substeps(stiffness: np.ndarray) -> np.ndarray | None:
     """Return `Problem.substeps` for steps of this stiffness, or refuse a step that is too stiff.
 
     The substeps depend continuously on the stiffness: a new one starts with no length, and grows until it is as long
     as the others. So a game's iteration, which changes U a little at a time, sees no jump in the density.
     """
     worst = int(stiffness.argmax())
+    if stiffness[worst] <= _WHOLE_STEP_STIFFNESS:
+        return None
     if not stiffness[worst] <= MAX_STIFFNESS:
         steps = np.ceil(1.01 * len(stiffness) * stiffness[worst] / MAX_STIFFNESS)
         raise InputError(

@@ -6,6 +6,13 @@ constexpr int DEPOSIT_BLOCKS = AXES == 1 ? 3 : 2;  // On a multiprocessor. With 
 constexpr int MAX_BLOCK_PARTICLES = 1 << 15;
 static_assert((u64)MAX_BLOCK_PARTICLES * SUBDIVISIONS * SUBDIVISIONS >> 32 == 0, "a block's bins could overflow");
 
+constexpr double HEAVY_SHARE = 1.0 / 2000, MIN_HEAVY_WEIGHT = 8;  // As in numerics/constants.py.
+
+// Whether a sample is too heavy for the bins, so that its kernel is summed directly.
+DEVICE bool is_heavy(const Setup& setup, double weight) {
+    return weight > fmax(HEAVY_SHARE * setup.count, MIN_HEAVY_WEIGHT);
+}
+
 // One frame's sums. Where they fit, a block adds to a 32-bit copy in shared memory, and flushes that once.
 struct Sums {
     u64* global;
@@ -223,8 +230,8 @@ deposit(const double* __restrict__ tables, const Real* __restrict__ positions,
         if (setup.has_weights) {
             each_living(setup, particles, weights, start, length, [&](const Vector& position, double weight) {
                 int place0, place1;
-                if (bins.find(position, place0, place1)) bins.add_weight(place0, place1, weight, in_bins);
-                else has_strays = true;
+                if (is_heavy(setup, weight) || !bins.find(position, place0, place1)) has_strays = true;
+                else bins.add_weight(place0, place1, weight, in_bins);
             });
         } else {
             has_strays = add_to_bins(bins, particles + start, length, in_bins);
@@ -251,7 +258,7 @@ deposit(const double* __restrict__ tables, const Real* __restrict__ positions,
             return;
         }
         int place0, place1;
-        if (action == BIN && Bins(setup, plan).find(position, place0, place1)) return;
+        if (action == BIN && !is_heavy(setup, weight) && Bins(setup, plan).find(position, place0, place1)) return;
         float scale = 1;
         if (action == ADAPTIVE) scale = sqrtf(typical_pilot / pilot_at(setup, pilots, frame, position, weight));
         add_kernel(setup, grid, plan, position.w(), position.x(), scale, weight, at_nodes);

@@ -22,6 +22,21 @@ DEVICE double find_centre(const Axis& axis, const CentreSums& seen, int index) {
     return axis.low + axis.period * (0.5 + atan2(sines, cosines) / (2 * PI) + CENTRE_NUDGE);
 }
 
+// The sine and the cosine of 2 * `half_angle`, which is within a quarter turn, by the series of cpu/circle.py.
+// The library's functions would need a stack, for large angles.
+DEVICE void direction(double half_angle, double& sine, double& cosine) {
+    const double square = half_angle * half_angle;
+    double half_sine = 1, half_cosine = 1;
+#pragma unroll
+    for (int power = 16; power; power -= 2) {
+        half_sine = 1 - half_sine * square * (1.0 / (power * (power + 1)));
+        half_cosine = 1 - half_cosine * square * (1.0 / (power * (power - 1)));
+    }
+    half_sine *= half_angle;
+    sine = 2 * half_sine * half_cosine;
+    cosine = 1 - 2 * half_sine * half_sine;
+}
+
 // The distance from `centre` to x or, on a periodic axis, to its nearest image.
 DEVICE double deviation(const Axis& axis, double x, double centre) {
     const double offset = x - centre;
@@ -69,9 +84,10 @@ survey(const double* __restrict__ tables, const double* __restrict__ doubles, co
             if (axis == 0 && setup.axes == 1) continue;
             if (index == 0 && is_first_batch) sums.first[axis] = position[axis];
             if (grid[axis].boundary == PERIODIC) {
-                const double angle = PI * (2 * (position[axis] - grid[axis].low) / grid[axis].period - 1);
-                sums.sums[axis] += weight * sin(angle);
-                sums.cosines[axis] += weight * cos(angle);
+                double sine, cosine;
+                direction(PI * ((position[axis] - grid[axis].low) / grid[axis].period - 0.5), sine, cosine);
+                sums.sums[axis] += weight * sine;
+                sums.cosines[axis] += weight * cosine;
             } else {
                 sums.sums[axis] += weight * position[axis];
             }
