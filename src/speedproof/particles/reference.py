@@ -276,7 +276,10 @@ def _abramson_scales(
     shares = np.maximum(weights, constants.MIN_PILOT) / weights.sum()
     kernel_peaks = shares / np.sqrt(np.linalg.det(2 * np.pi * covariance))
     at_particles = np.maximum(interpolate(x, pilot_grid, pilot), kernel_peaks)
-    return (at_particles / stats.gmean(at_particles, weights=weights)) ** -0.5
+    scales = (at_particles / stats.gmean(at_particles, weights=weights)) ** -0.5
+    if pilot_grid.boundary is None or (weights == 1).all():
+        return scales
+    return np.minimum(scales, constants.MAX_WEIGHTED_SCALE)
 
 
 def _kernel_sum(

@@ -83,6 +83,17 @@ def test_weighted_adaptive_bandwidths_are_abramsons(backend):
     np.testing.assert_allclose(density, expected, atol=1e-4)
 
 
+@every_backend
+@pytest.mark.filterwarnings("ignore:the density integrates")
+def test_a_light_sample_far_from_the_rest_gets_a_kernel_of_bounded_width(backend):
+    samples, weights = [*LINE[:500], 15], [*[1] * 500, 1e-3]
+    widest = 32 * particles.select_bandwidth(samples, weights=weights, backend="reference")
+    density = particles.gaussian_kde(
+        samples, np.linspace(-49, 79, 257), "adaptive", "reflecting", weights=weights, backend=backend
+    )
+    assert density[128] == pytest.approx(stats.norm.pdf(0, scale=widest) * 1e-3 / 500, rel=0.01)
+
+
 @pytest.mark.parametrize("boundary", [None, "periodic"])
 def test_the_threads_change_no_bit(boundary):
     samples, weights = RNG.normal(size=(300_000, 2)), RNG.lognormal(0, 3, 300_000)

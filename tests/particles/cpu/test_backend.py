@@ -37,6 +37,7 @@ def test_frames_that_the_scouts_misjudge_are_done_again():
 @pytest.mark.parametrize("axes", [1, 2])
 def test_one_seed_gives_the_same_bits_for_any_threads_and_chunks(axes, boundary, variant, tmp_path):
     arguments = rough_problem(axes, boundary, num_particles=70_001, variant=variant, backend="cpu")
+    arguments["U"] /= 6  # A few substeps, and not a hundred.
     with device.limit_threads(1):
         expected, density = solve_paths(tmp_path, **arguments), particles.solve_fp_system(**arguments)
     for chunk_size in (None, 1, 5000):

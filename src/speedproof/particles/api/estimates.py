@@ -68,7 +68,7 @@ def gaussian_kde(
     Raises
     ------
     InputError
-        If a sample is not finite, the shapes don't fit, or another argument is wrong.
+        If a sample is not finite, a weight is negative, the shapes don't fit, or another argument is wrong.
 
     Warns
     -----
@@ -407,7 +407,7 @@ def _rule_widths(samples: Samples, rule: str, dispatcher: Dispatcher) -> np.ndar
     if not (spread.deviations > ROUNDING * sizes).all():
         raise InputError(
             "the samples are all equal on an axis, or equal but for rounding, so no rule gives a bandwidth; "
-            "gaussian_kde floors it.",
+            "gaussian_kde floors it. Samples that are absorbed or have no weight don't count.",
             arguments=("samples",),
         )
     return spread.deviations * rule_factor(rule, np.array(spread.effective_count), samples.grid.ndim)

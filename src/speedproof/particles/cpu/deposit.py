@@ -22,8 +22,10 @@ from speedproof.particles.numerics.constants import (
     HOLD_STRAYS,
     LOG_PILOT,
     MAX_HELD_STRAYS,
+    MAX_WEIGHTED_SCALE,
     MIN_PILOT,
     NEAREST,
+    OPEN,
     PERIODIC,
     TILE,
 )
@@ -194,7 +196,7 @@ def _add_one_by_one(
     """Carry out any action but `BIN`. These don't vectorise across particles."""
     for i in range(count):
         position0, position1 = np.float64(w[i]), np.float64(x[i])
-        weight, amount = 1.0, 1
+        weight, amount = 1.0, np.int64(1)
         if weights is not None:
             weight, amount = weights[i], np.int64(weights[i] * plan.weight_unit + 0.5)
         if plan.action == NEAREST:
@@ -216,6 +218,8 @@ def _add_one_by_one(
         scale = 1.0
         if plan.action == ADAPTIVE:
             scale = math.sqrt(plan.typical_pilot / pilot_height)
+        if weights is not None and axes[1].boundary != OPEN:
+            scale = min(scale, MAX_WEIGHTED_SCALE)
         add_kernel(axes, position0, position1, plan, scale, weight, sums)
 
 

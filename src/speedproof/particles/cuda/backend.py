@@ -64,9 +64,12 @@ class CudaBackend:
         walker = Walker(self.device, samples, Tables(samples.grid), batch_size(self._particle_limit, samples.count))
         result = self.device.zeros(MOMENT_WORDS + 3)
         sums, centres, fault = result[:MOMENT_WORDS], result[MOMENT_WORDS:-1], result[-1:]
+        windows = walker.windows(fault)
         for window in walker.windows(fault):
             walker.add_to_centres(window, sums, centres)
-        for window in walker.windows(fault):
+            if window.count == samples.count:  # A single batch is still there for the second pass.
+                windows = iter([window])
+        for window in windows:
             walker.add_moments(window, sums, centres)
 
         count, squared_weights, sum0, sum1, square0, _, square1, centre0, centre1 = download_checked(

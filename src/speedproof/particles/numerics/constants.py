@@ -37,6 +37,11 @@ The error of binning it would not average out with that of others.
 """
 MIN_PILOT = 1e-3
 """The pilot estimate at a sample is at least that sample's own kernel, and at least this much of an average one."""
+MAX_WEIGHTED_SCALE = 32.0
+"""With weights and a boundary, an adaptive kernel is at most this many times the usual width.
+
+Very light samples may be many and far from the rest. Their kernels would be flat, and need ever more images.
+"""
 
 # The actions: what a pass does with the particles of one frame, beside taking their moments.
 NOTHING = 0

@@ -6,7 +6,9 @@ constexpr int DEPOSIT_BLOCKS = AXES == 1 ? 3 : 2;  // On a multiprocessor. With 
 constexpr int MAX_BLOCK_PARTICLES = 1 << 15;
 static_assert((u64)MAX_BLOCK_PARTICLES * SUBDIVISIONS * SUBDIVISIONS >> 32 == 0, "a block's bins could overflow");
 
-constexpr double HEAVY_SHARE = 1.0 / 2000, MIN_HEAVY_WEIGHT = 8;  // As in numerics/constants.py.
+// As in numerics/constants.py.
+constexpr double HEAVY_SHARE = 1.0 / 2000, MIN_HEAVY_WEIGHT = 8;
+constexpr float MAX_WEIGHTED_SCALE = 32;
 
 // Whether a sample is too heavy for the bins, so that its kernel is summed directly.
 DEVICE bool is_heavy(const Setup& setup, double weight) {
@@ -261,6 +263,7 @@ deposit(const double* __restrict__ tables, const Real* __restrict__ positions,
         if (action == BIN && !is_heavy(setup, weight) && Bins(setup, plan).find(position, place0, place1)) return;
         float scale = 1;
         if (action == ADAPTIVE) scale = sqrtf(typical_pilot / pilot_at(setup, pilots, frame, position, weight));
+        if (setup.has_weights && grid[1].boundary != OPEN) scale = fminf(scale, MAX_WEIGHTED_SCALE);
         add_kernel(setup, grid, plan, position.w(), position.x(), scale, weight, at_nodes);
     });
     at_nodes.flush_copy(nodes);
