@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 from scipy import sparse
 
-from speedproof import InputError, fde, grids, painn, particles, prove, spectra
+from speedproof import InputError, cli, fde, grids, painn, particles, prove, spectra
 from speedproof.fde.io.embeddings.reader import EmbeddingsFile
 from speedproof.fde.text.sources import read_texts
 from speedproof.grids.io import task_files
@@ -45,6 +45,13 @@ def ones(*shape):
 def written(name, text):
     (path := Path(name)).write_text(text)
     return path
+
+
+def replicated(replicas):
+    weights = synthetic.weights(np.random.default_rng(0), features=16, layers=2)
+    painn.Model(weights, energy_unit="eV", length_unit="angstrom").save("model.npz")
+    source = written("a.xyz", "1\n\nH 0 0 0\n")
+    cli.app(["painn", "md", "model.npz", str(source), "out.xyz", "--replicas", str(replicas)], standalone_mode=False)
 
 
 def hollow(name, size):
@@ -267,6 +274,7 @@ CASES = {
     "PaiNN: Distance between atoms, at least": [call(predicted, [[0, 0, 0], [0, 0, 0.99e-6]])],
     "PaiNN: Neighbours of an atom": [call(predicted, np.random.default_rng(0).random((10_002, 3)))],
     "PaiNN: Images of a cell within the cutoff": [call(predicted, [[0, 0, 0]], cell=[0.1] * 3, pbc=True)],
+    "PaiNN: Replicas that `--replicas` makes": [lambda: replicated(10**6 + 1)],
     # No structure that the cap can hold outgrows every machine.
     "PaiNN: One structure": [lambda: check_memory(make_batch([painn.Structure([1], [[0, 0, 0]])]), 1, 1e18)],
     "PaiNN: Steps of dynamics": [call(moved, 10**15 + 1)],

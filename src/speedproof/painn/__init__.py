@@ -17,7 +17,7 @@ A map of the package:
 - `atoms/`: structures, units, limits and neighbour lists. A caller's structures are checked here.
 - `network/`: a model's weights, and their padded layout for the fused back ends.
 - `io/`: model files, checkpoints, state dicts and trajectories. Models and files are checked here.
-- `command.py`: what `speedproof painn predict` does.
+- `command/`: what `speedproof painn predict`, `md` and `relax` do.
 - `workload.py`: PaiNN as a workload of the workflow.
 - `part_checks.py`: how `gpu-check` reaches the kernels of a model's optional parts.
 - `synthetic.py`: random weights, molecules and water.
