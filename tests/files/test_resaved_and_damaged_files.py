@@ -21,9 +21,9 @@ from speedproof.fde.types import Budget
 from speedproof.grids.io import task_files
 from speedproof.harness.plan import config_parsing
 from speedproof.painn.io import trajectory
+from speedproof.particles.calculation import load_calculation
 from speedproof.particles.io import fields as fields
 from speedproof.particles.io.problem_file import read_problem_file
-from speedproof.particles.io.settings import load_calculation
 
 pytestmark = pytest.mark.filterwarnings("ignore::speedproof.errors.SpeedproofWarning")
 

@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from speedproof import InputError
+from speedproof import InputError, particles
 from speedproof.particles.workload import Particles
 
 from harness.running import run_and_summarize
-from particles.problem_files import ARGUMENTS, M0, U
+from particles.problem_files import ARGUMENTS, M0, U, X
 from support import script
 
 
@@ -52,8 +52,23 @@ def test_cases_need_neither_pydantic_nor_ruamel(tmp_path):
         ({"input": "a.yaml"}, "copy the problem's other keys"),
         ({"input": "a.npz", "arrays": {"V": "v"}}, "arrays: unknown key 'V'"),
         ({"input": "a.npz", "T": 1}, "bounds and sigma are missing"),
+        ({"input": "a.npz", "U": "b.npy"}, "U goes under input"),
+        ({"input": {"m0": "a.npz", "U": "a.npz"}, "U": 0}, "U is given twice"),
+        ({"problem": "lq", "method": "grid"}, "times the particles, so it can't have method: grid"),
+        ({"input": "a.npz", "exits": {"formula": "x > 1"}}, "can't have exits"),
+        ({"input": {"m0": "a.npz", "obstacles": "a.npz"}}, "can't have obstacles"),
+        ({"input": "a.npz", "boundary": {"left": "absorbing"}}, "can't have a boundary for each side"),
     ],
 )
 def test_a_bad_case_is_refused_before_any_job(case, message):
     with pytest.raises(InputError, match=message):
         Particles().check_case(case)
+
+
+def test_a_cases_game_takes_numbers_and_formulas(tmp_path):
+    np.save(tmp_path / "m0.npy", M0)
+    shared = {**ARGUMENTS, "Nt": 4, "seed": 1, "running_cost": 1}
+    case = {"input": str(tmp_path / "m0.npy"), "terminal_cost": {"formula": "x/4"}, "coupling": "m/8", **shared}
+    Particles().check_case(case)
+    expected = particles.solve_mfg(M0, X / 4, coupling=lambda m: m / 8, backend="cpu", **shared)
+    np.testing.assert_allclose(Particles().prepare(case, np.random.default_rng(0))["U"], expected.U)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from speedproof import InputError, particles
+from speedproof.particles.calculation import load_calculation
 from speedproof.particles.io.problem_file import read_problem_file
-from speedproof.particles.io.settings import load_calculation
 
 from particles.problem_files import ARGUMENTS, M0, OTHER_KEYS, T, U, X, csv_text, load_problem
 

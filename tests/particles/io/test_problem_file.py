@@ -6,7 +6,9 @@ import inspect
 import pytest
 
 from speedproof import InputError, particles
+from speedproof.particles.io.kde_settings import KdeSettings
 from speedproof.particles.io.problem_file import ProblemFile, read_problem_file
+from speedproof.particles.io.sde_settings import SdeFileSettings
 from speedproof.particles.io.settings import KEYS, Settings
 
 from particles.problem_files import U, csv_text, load_problem, write_problem
@@ -53,7 +55,7 @@ def test_a_value_reads_as_it_was_meant(tmp_path, line, key, expected):
     ],
 )
 def test_a_bad_value_is_named(tmp_path, line, message):
-    with pytest.raises(InputError, match=rf"p\.yaml: .*{message}"):
+    with pytest.raises(InputError, match=rf"p\.yaml(, line 2)?: .*{message}"):
         read(tmp_path, line)
 
 
@@ -62,12 +64,30 @@ def test_the_keys_and_defaults_are_those_of_the_public_functions():
     names = set()
     for function in (particles.solve_fp_system, particles.solve_mfg):
         for name, parameter in inspect.signature(function).parameters.items():
-            if name == "keep_on_gpu":  # A file's result goes to a file.
+            if name in ("keep_on_gpu", "return_escaped"):  # A file's result goes to a file, which gets everything.
                 continue
             names.add(name)
             if parameter.default is not parameter.empty:
                 assert defaults[name] == parameter.default, name
-    assert names == set(KEYS) == set(ProblemFile.model_fields)
+    assert names | {"nodes", "parameters"} == set(KEYS)  # Those two serve the formulas.
+
+
+@pytest.mark.parametrize(
+    ("settings", "function", "other_keys"),
+    [(SdeFileSettings, particles.simulate, set()), (KdeSettings, particles.kde_at, {"axes", "nodes"})],
+)
+def test_the_other_kinds_have_the_keys_and_defaults_of_their_functions(settings, function, other_keys):
+    defaults = {field.name: field.default for field in dataclasses.fields(settings)}
+    parameters = inspect.signature(function).parameters
+    assert set(parameters) | other_keys == set(defaults)
+    for name, parameter in parameters.items():
+        if parameter.default is not parameter.empty and defaults[name] is not dataclasses.MISSING:
+            assert defaults[name] == parameter.default, name
+
+
+def test_a_file_has_the_keys_of_every_kind():
+    kinds = (Settings, SdeFileSettings, KdeSettings)
+    assert set(ProblemFile.model_fields) == {field.name for kind in kinds for field in dataclasses.fields(kind)}
 
 
 def test_an_error_says_which_files_its_arrays_are_from(tmp_path):

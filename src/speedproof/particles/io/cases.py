@@ -7,7 +7,8 @@ from speedproof.core.messages import unknown_name
 from speedproof.core.records import Json
 from speedproof.errors import InputError
 from speedproof.particles import checks, synthetic
-from speedproof.particles.io.settings import KEYS, Settings, parse_bounds, parse_numbers
+from speedproof.particles.io.formula_fields import is_formula
+from speedproof.particles.io.settings import KEYS, Settings, is_number, parse_bounds, parse_numbers
 from speedproof.particles.io.stored_field import FIELDS
 from speedproof.particles.synthetic import GaussianProblem
 
@@ -16,8 +17,10 @@ Case = Mapping[str, Json]
 _GAUSSIAN_PROBLEMS = {"lq": synthetic.linear_quadratic, "lq_game": synthetic.lq_game}
 _PROBLEMS = (*_GAUSSIAN_PROBLEMS, "crowd")
 _WORKFLOW_KEYS = ("input", "arrays", "problem", "nodes")
-# Fields go under `input`, and the workflow itself chooses how to run.
-_SETTINGS_NOT_IN_A_CASE = (*FIELDS, "trajectories", "chunk_size", "variant", "torch_device", "backend")
+_INPUT_KEYS = (*FIELDS, "interaction")
+_GRID_KEYS = ("obstacles", "exits")
+# The workflow itself chooses how to run.
+_SETTINGS_NOT_IN_A_CASE = ("m0", "nodes", "trajectories", "chunk_size", "variant", "torch_device", "backend")
 _KEYS_OF_A_BUILT_IN = ("problem", "nodes", "Nt", "num_particles", "bandwidth", "seed", "density")
 CASE_KEYS = (*_WORKFLOW_KEYS, *(key for key in KEYS if key not in _SETTINGS_NOT_IN_A_CASE))
 """The keys that a case may have."""
@@ -25,8 +28,10 @@ CASE_KEYS = (*_WORKFLOW_KEYS, *(key for key in KEYS if key not in _SETTINGS_NOT_
 
 def check_case(case: Case) -> None:
     """Refuse a case whose keys are wrong. No file is read."""
-    for key in case:
-        if key in FIELDS:
+    _refuse_grid_method(case)
+    for key, value in case.items():
+        is_typed = is_formula(value) or is_number(parse_numbers(value))
+        if key == "m0" or (key in _INPUT_KEYS and not is_typed):
             raise InputError(f"{key} goes under input.")
         if key not in CASE_KEYS:
             raise InputError(unknown_name("key", key, CASE_KEYS))
@@ -39,6 +44,22 @@ def check_case(case: Case) -> None:
     for key in case:
         if key not in _KEYS_OF_A_BUILT_IN:
             raise InputError(f"{key} is fixed in a built-in problem; give your own as input.")
+
+
+def _refuse_grid_method(case: Case) -> None:
+    """Refuse what needs the grid method. It has no particles to shard and no GPU path, so there is nothing to time."""
+    asked = [key for key in _GRID_KEYS if key in case]
+    if isinstance(case.get("input"), Mapping):
+        asked += [key for key in _GRID_KEYS if key in case["input"]]
+    if isinstance(case.get("boundary"), list | tuple | Mapping):
+        asked.append("a boundary for each side")
+    if require_choice("method", case.get("method", "particles"), ("particles", "grid")) == "grid":
+        asked.append("method: grid")
+    if asked:
+        raise InputError(
+            f"a case times the particles, so it can't have {asked[0]}; solve such a problem with "
+            "`speedproof particles solve`."
+        )
 
 
 def problem_name(case: Case) -> str:
@@ -67,8 +88,13 @@ def input_settings(case: Case) -> Settings:
                 "input names the arrays, as {m0: FILE, U: FILE}; copy the problem's other keys into the case."
             )
         files = {"m0": files, "U": files}
+        if "U" in case or "terminal_cost" in case:
+            del files["U"]
     array_names = case.get("arrays", {})
-    _check_mapping("input", files, FIELDS)
+    _check_mapping("input", files, _INPUT_KEYS)
+    for key in files:
+        if key in case:
+            raise InputError(f"{key} is given twice: under input, and beside it.")
     _check_mapping("arrays", array_names, files)
     sources = {key: {"file": file, "array": array_names.get(key)} for key, file in files.items()}
     return Settings.from_keys({**_solver_keys(case), **sources})

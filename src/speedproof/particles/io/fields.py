@@ -13,7 +13,7 @@ from speedproof.files.containers.opening import is_container
 from speedproof.particles.io.containers import read_container_field
 from speedproof.particles.io.stored_field import NODE_TOLERANCE, UNNAMED_COORDINATE, Field
 from speedproof.particles.io.tables import read_table_field
-from speedproof.particles.types import Problem
+from speedproof.particles.types import Grid, Problem
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def shape_for_nodes(field: Field, nodes: tuple[int, ...]) -> np.ndarray:
     under another, or each be flattened into a row.
     """
     values = field.values
-    if not field.is_matrix or values.ndim != 2:
+    if not field.is_matrix or values.ndim != 2 or not nodes:
         return values
     if len(nodes) == 1:
         if field.row_coordinate == "x":
@@ -95,6 +95,17 @@ def check_coordinates(field: Field, problem: Problem, *, is_Nt_given: bool) -> N
             f"{field.where}: its {name} has {len(stated):,} values from {stated[0]:g} to {stated[-1]:g}, but {key} "
             f"makes {len(nodes):,} evenly spaced ones from {nodes[0]:g} to {nodes[-1]:g}, both ends included."
         )
+
+
+def check_offsets(field: Field, grid: Grid) -> None:
+    """Refuse an interaction whose file states another spacing than the nodes have, since it would be stretched."""
+    for name, spacing in zip("xy", grid.spacing, strict=False):
+        stated = field.coordinates.get(name)
+        if stated is not None and not _are_same_nodes(stated - stated[0], spacing * np.arange(len(stated))):
+            raise InputError(
+                f"{field.where}: its {name} has {len(stated):,} values from {stated[0]:g} to {stated[-1]:g}, but an "
+                f"interaction is given at the offsets between nodes, which are {spacing:g} apart."
+            )
 
 
 def _are_same_nodes(stated: np.ndarray, nodes: np.ndarray) -> bool:

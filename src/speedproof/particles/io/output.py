@@ -1,11 +1,11 @@
-"""The HDF5 files that a solve writes: its result, and every position."""
+"""The HDF5 files that are written: a result, and every position."""
 
 import functools
 import json
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import speedproof
+from speedproof.core.messages import printable
 from speedproof.core.packages import require_package
 from speedproof.core.progress import progress
 from speedproof.core.records import Json
@@ -40,7 +41,7 @@ def _times(problem: Problem) -> np.ndarray:
 
 
 @contextmanager
-def create_hdf5(path: Path, file_format: str, times: np.ndarray, value_count: int) -> Iterator["h5py.File"]:
+def create_hdf5(path: Path, file_format: str, times: np.ndarray | None, value_count: int) -> Iterator["h5py.File"]:
     """Yield an HDF5 file with room for `value_count` float64, which appears at `path` once the block succeeds."""
     require_package("h5py", f"writing {path}")
     import h5py
@@ -58,11 +59,14 @@ def create_hdf5(path: Path, file_format: str, times: np.ndarray, value_count: in
         # back, so it is taken again, now also for the values and the times.
         _reserve(temporary, _METADATA_BYTES)
         with h5py.File(temporary, "w", locking=False) as file:
-            _reserve(temporary, _METADATA_BYTES + needed_bytes + times.nbytes)
+            if times is not None:
+                needed_bytes += times.nbytes
+            _reserve(temporary, _METADATA_BYTES + needed_bytes)
             file.attrs.update(
                 format=file_format, format_version=FORMAT_VERSION, speedproof_version=speedproof.__version__
             )
-            file["t"] = times
+            if times is not None:
+                file["t"] = times
             yield file
             file.flush()
             used_bytes = file.id.get_filesize()
@@ -84,7 +88,24 @@ def write_result(
     for name, values in arrays.items():
         file[name] = values
     file["mass"] = problem.grid.integrate(arrays["density"])
-    file.attrs["settings"] = json.dumps(settings)
+    write_settings(file, settings)
+
+
+def write_settings(file: "h5py.File", settings: Mapping[str, Json]) -> None:
+    """Record the settings as JSON. That has no infinity, so an end without a wall becomes null, which says the same."""
+    file.attrs["settings"] = json.dumps(json.loads(json.dumps(settings, default=str), parse_constant=lambda _: None))
+
+
+def text_array(texts: Iterable[str]) -> np.ndarray:
+    """Return names or messages as an array that HDF5 stores as UTF-8."""
+    import h5py
+
+    return np.array([printable(text) for text in texts], h5py.string_dtype())
+
+
+def text_as_values(texts: Json) -> int:
+    """Return at least the size of settings and names in a file, in float64, for `create_hdf5`."""
+    return len(json.dumps(texts, default=str)) // _VALUE_BYTES + 1
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from speedproof.core.messages import unknown_name
 from speedproof.core.records import Json
 from speedproof.errors import InputError
 from speedproof.particles.io.fields import FieldSource, parse_source
-from speedproof.particles.io.particle_values import read_parameter, read_start
+from speedproof.particles.io.particle_values import read_parameter, read_rows
 from speedproof.particles.io.settings import parse_numbers
 from speedproof.particles.sde.checks.arguments import MAX_MARGINAL_NODES, require_sde
 from speedproof.particles.sde.types import Sde
@@ -67,8 +67,8 @@ class SdeSettings:
 
         parsed = {key: parse_numbers(value) for key, value in values.items() if value is not None}
         parsed["averages"] = values.get("averages")  # They stay text, even if they spell a number.
-        parsed["x0"] = _parse_tuples(parsed["x0"])
-        parsed["bounds"] = _parse_tuples(parsed.get("bounds"))
+        parsed["x0"] = parse_tuples(parsed["x0"])
+        parsed["bounds"] = parse_tuples(parsed.get("bounds"))
         parameters = _require_mapping("parameters", parsed.get("parameters", {}), "{k: 2}")
         parsed["parameters"] = {name: parse_numbers(value) for name, value in parameters.items()}
         marginals = _require_mapping("marginals", parsed.get("marginals", {}), "{x: {low: -3, high: 3, nodes: 61}}")
@@ -85,9 +85,9 @@ class SdeSettings:
         x0, parameters = self.x0, dict(self.parameters)
         for key, source in self.sources(folder).items():
             if key == "x0":
-                x0 = read_start(source, self.axes, list(parameters))
+                x0 = read_rows("x0", source, self.axes, list(parameters)).values
             else:
-                parameters[key] = read_parameter(key, source)
+                parameters[key] = read_parameter(key, source, ["x0"])
         return dataclasses.replace(self, x0=x0, parameters=parameters)
 
     def arguments(self) -> dict[str, Json]:
@@ -100,6 +100,14 @@ class SdeSettings:
 
 
 SDE_KEYS = tuple(field.name for field in dataclasses.fields(SdeSettings))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SdeFileSettings(SdeSettings):
+    """An SDE with the two arguments that a problem file has too. A workflow chooses those itself."""
+
+    trajectories: str | None = None
+    backend: str = "auto"
 
 
 def _names_a_file(value: object) -> bool:
@@ -127,13 +135,13 @@ def _check_formulas_are_whole(key: str, value: Json) -> None:
             )
 
 
-def _parse_tuples(value: Json) -> Json:
+def parse_tuples(value: Json) -> Json:
     """Return a point or bounds as lists of numbers. YAML leaves `(0, 1)` as text, or cuts it at its comma."""
     if isinstance(value, Mapping):
-        return {key: _parse_tuples(item) for key, item in value.items()}
+        return {key: parse_tuples(item) for key, item in value.items()}
     if isinstance(value, str) and not _names_a_file(value):
         if value.startswith("(") and value.endswith(")"):
-            return [_parse_tuples(item.strip()) for item in value[1:-1].split(",")]
+            return [parse_tuples(item.strip()) for item in value[1:-1].split(",")]
         return _OPEN_ENDS.get(value.lower(), parse_numbers(value))
     if not isinstance(value, list):
         return value
@@ -143,7 +151,7 @@ def _parse_tuples(value: Json) -> Json:
             items[-1] += f",{item}"
         else:
             items.append(item)
-    return [_parse_tuples(item) for item in items]
+    return [parse_tuples(item) for item in items]
 
 
 def _parse_nodes(formula: str, value: Json) -> Json:

@@ -19,14 +19,14 @@ from speedproof.device import Device
 from speedproof.errors import InputError
 from speedproof.particles import checks, synthetic
 from speedproof.particles.api.solve import solve_fp_system
+from speedproof.particles.calculation import build_calculation, load_calculation
 from speedproof.particles.cuda.estimation import count_launches
-from speedproof.particles.dispatch import DIRECT_SUM_MOVES, gpu_limits
-from speedproof.particles.games.crowds import ParticleCrowd
+from speedproof.particles.dispatch import DIRECT_SUM_MOVES, Solver, gpu_limits
 from speedproof.particles.games.equilibrium import find_equilibrium
 from speedproof.particles.io import cases
-from speedproof.particles.io.settings import Settings, build_calculation, load_calculation, parse_numbers
+from speedproof.particles.io.settings import Settings, parse_numbers
 from speedproof.particles.jobs.base import Data, Job, LineFigure, MapFigure, WorkCounts
-from speedproof.particles.plot import snapshot_frames
+from speedproof.particles.plot.density import snapshot_frames
 from speedproof.particles.types import Grid
 
 MOVE_FLOPS = {1: 3 + 3 + 3 + 4, 2: 18 + 6 + 8 + 12}
@@ -77,7 +77,7 @@ class SolveJob(Job):
 
         U = calculation.problem.U
         if calculation.game is not None:
-            game = find_equilibrium(calculation.game, ParticleCrowd(calculation.game, calculation.solver))
+            game = find_equilibrium(calculation.game, calculation.crowd(calculation.game))
             U = game.U
             data.update(residuals=game.residuals, converged=game.converged)
         arguments = {field.name: getattr(settings, field.name) for field in dataclasses.fields(_Arguments)}
@@ -90,6 +90,7 @@ class SolveJob(Job):
             calculation = build_calculation(
                 Settings(m0=data["m0"], U=data["U"], **arguments, backend=backend, variant=variant)
             )
+            assert isinstance(calculation.solver, Solver)  # A case has no other method.
             density = calculation.solver.solve(replace(calculation.problem, first_particle=data["first"]))
         else:
             density = solve_fp_system(data["m0"], data["U"], **arguments, backend=backend, variant=variant)

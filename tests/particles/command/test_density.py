@@ -74,7 +74,7 @@ def test_a_bad_file_is_named_and_nothing_is_written(tmp_path, changes, message):
         ("", {"seed": -1}, "", "^seed is -1"),
         ("", {}, "gpu", "^unknown SPEEDPROOF_BACKEND 'gpu'"),
         ("backend: gpu", {"seed": 1}, "", "p.yaml: unknown backend 'gpu'"),
-        ("variant: mixed", {"torch_device": "cpu"}, "", "p.yaml: torch_device is for the variant 'torch'"),
+        ("variant: mixed", {"torch_device": "cpu"}, "", "p.yaml, line 3: torch_device is for the variant 'torch'"),
     ],
 )
 def test_the_file_is_blamed_only_for_its_own_keys(tmp_path, monkeypatch, keys, flags, variable, message):
@@ -94,3 +94,18 @@ def test_the_command_solves_each_example(tmp_path, name):
         assert (file.attrs["format_version"], json.loads(file.attrs["settings"])["backend"]) == (1, "cpu")
         assert file["density"].shape[:2] == (len(file["t"]), len(file["x"]))
         np.testing.assert_allclose(file["mass"][:], 1, atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "result", "line"),
+    [
+        ("room", "room-density", "through south"),
+        ("lorenz", "lorenz-simulation", "20,000 particles in 3-D"),
+        ("peaks", "peaks-density", "300 weighted samples of (length)"),
+    ],
+)
+def test_the_examples_of_the_other_kinds_are_solved(tmp_path, name, result, line):
+    shutil.copytree(ROOT / "data" / "particles", tmp_path / "in")
+    outcome = solve_file(tmp_path / "in" / f"{name}.yaml", None, {"backend": "cpu"})
+    assert [path.name for path in outcome.written if path.exists()] == [f"{result}.h5", f"{result}.png"]
+    assert line in "\n".join(outcome.summary)
