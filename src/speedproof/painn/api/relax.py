@@ -140,7 +140,9 @@ def _describe_failures(done: Relaxation, dtype: str) -> str:
     entries = [f"structure {index} {done.reasons[index].rstrip('.')}" for index in failed[:_NAMED_IN_WARNING]]
     if len(failed) > _NAMED_IN_WARNING:
         entries.append(f"and {len(failed) - _NAMED_IN_WARNING:,} more, which `reasons` lists")
-    message = f"{len(failed):,} of {len(done.converged):,} structures did not converge: {'; '.join(entries)}."
+    message = f"{len(failed):,} of {len(done.converged):,} structures did not converge: {'; '.join(entries)}"
+    if not message.endswith("?"):
+        message += "."
     if dtype == "float32" and (done.max_forces[failed] < _FLOAT32_FMAX).any():
         message += " Forces this small are near the noise of float32; pass dtype='float64'."
     return message
