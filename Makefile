@@ -2,7 +2,7 @@
 PYTHON ?= python3
 EXTRAS ?=
 FLAGS ?=
-BENCHMARKS ?= fde_peer fde_maxsim fde_stream fde_search_scale particles_speed particles_grid particles_simulate particles_kde_at painn_peer painn_md painn_scaling spectra_speed grids_speed grids_search scaling workflow_overhead prove_speed launch_cost
+BENCHMARKS ?= fde_peer fde_maxsim fde_stream fde_search_scale particles_speed particles_grid particles_simulate particles_kde_at painn_peer painn_md painn_scaling painn_relax spectra_speed grids_speed grids_search scaling workflow_overhead prove_speed launch_cost
 
 BIN := $(CURDIR)/.venv/bin
 CUDA := $(shell $(PYTHON) -I src/speedproof/device/hardware/extra.py)

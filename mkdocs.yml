@@ -60,6 +60,7 @@ nav:
       - painn.md
       - painn-models.md
       - painn-dynamics.md
+      - painn-relax.md
       - painn-commands.md
       - painn-workflow.md
       - spectra.md

@@ -5,12 +5,9 @@ peers are set up once, and only their steps are timed; `painn.md` is timed as a 
 """
 
 import argparse
-import io
 import os
 import subprocess
 import sys
-import tarfile
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,31 +19,15 @@ import torch
 from measuring import format_ratio, median_ratio, time_in_turns
 from painn_peer import DATA, build_peer
 from recording import Results
+from released import release_source
 from schnetpack import md as spk_md
 
 from speedproof import painn
 from speedproof.cpu.threads import THREAD_VARIABLES
 
-RELEASE_COMMIT = "d73a7f3"
 MODEL = DATA / "models" / "ethanol.npz"
 MOLECULES = DATA / "molecules" / "ethanol.xyz"
 ROUNDS = 9
-
-
-@contextmanager
-def release_source(given: Path | None) -> Iterator[Path]:
-    """Yield the release's folder `src`: that of a given checkout, or a copy from this repository's history."""
-    if given is not None:
-        yield given.resolve() / "src"
-        return
-    archive = subprocess.run(
-        ["git", "archive", RELEASE_COMMIT, "src"], cwd=Path(__file__).parents[1], capture_output=True
-    )
-    if archive.returncode != 0:
-        sys.exit(f"git can't find the commit {RELEASE_COMMIT}; give a checkout of release 0.1.0 with --release.")
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-        yield Path(folder, "src")
 
 
 @contextmanager

@@ -265,6 +265,11 @@ CASES = {
     "PaiNN: A Bessel function's frequency": [call(loaded, {"representation.radial_basis.freqs": [1, 801]})],
     "PaiNN: Readout layers": [call(loaded, readout=(2,) * 8)],
     "PaiNN: Values in a model": [call(loaded, {"representation.embedding.weight": ones(2**27, 2)}), loaded_file],
+    "PaiNN: Models in an ensemble": [lambda: painn.Ensemble([loaded()] * 257)],
+    "PaiNN: Free atoms in a Hessian": [lambda: loaded().hessian(painn.Structure(ones(4097), ones(4097, 3)))],
+    "PaiNN: Steps of a relaxation": [
+        lambda: painn.relax(painn.Model(weights(), energy_unit="eV", length_unit="nm"), [], max_steps=10**9 + 1)
+    ],
     "PaiNN: Atoms in a call or a frame": [
         call(predicted, ones(2**27 + 1, 3)),
         call(painn.neighbor_list, ones(2**27 + 1, 3), 1),

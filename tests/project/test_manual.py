@@ -45,6 +45,11 @@ def test_the_particles_page_draws_its_picture(run_page, tmp_path):
     assert (tmp_path / "well.png").stat().st_size
 
 
+def test_the_relaxation_page_prints_what_it_says(run_page):
+    lines = run_page("docs/painn-relax.md")
+    assert (lines[0], lines[2]) == ("[ True  True  True]", "(6, 6)")
+
+
 def test_the_grids_page_prints_what_it_says(run_page):
     assert run_page("docs/grids.md")[:3] == ["((3, 1), (4, 2))", "[((2,), (0,)), ((3, 2),)]", "[1 0]"]
 

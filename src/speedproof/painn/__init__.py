@@ -1,7 +1,8 @@
 """Energies, forces and stress from a PaiNN model, as SchNetPack defines it.
 
 Load a model with `load_model` or `from_state_dict`. Then call `Model.predict`, or hand the model to ASE as a
-`Calculator`. `neighbor_list` offers the neighbour search by itself.
+`Calculator`. An `Ensemble` of models works wherever one does. `relax` finds minima, and `Model.vibrations` their
+frequencies. `neighbor_list` offers the neighbour search by itself.
 
 A map of the package:
 
@@ -10,10 +11,11 @@ A map of the package:
 - `prediction.py`: a model's answer for a batch.
 - `dispatch.py`: what a back end offers, and the choice of one for each batch.
 - `reference.py`: the network in plain torch. Read it first, since the kernels use its notation.
-- `torch_backend.py`: the reference with one improvement at a time, for comparison.
+- `torch_backend.py`: the reference with one improvement at a time, for comparison, and in float64.
 - `cpu/`: the fused network and the cell list, in Numba. The main kernel is in `cpu/program.py`.
 - `cuda/`: the same in CUDA.
-- `dynamics/`: molecular dynamics, with back ends of its own. Read `dynamics/reference.py` first.
+- `dynamics/`: molecular dynamics, with back ends of its own. Read `dynamics/reference.py` first. Relaxation is in
+  `dynamics/relax/`, and Hessians in `dynamics/vibrations.py`.
 - `atoms/`: structures, units, limits and neighbour lists. A caller's structures are checked here.
 - `network/`: a model's weights, and their padded layout for the fused back ends.
 - `io/`: model files, checkpoints, state dicts and trajectories. Models and files are checked here.
@@ -26,17 +28,34 @@ A map of the package:
 
 from typing import TYPE_CHECKING
 
+from speedproof.painn.api.ensemble import Ensemble
 from speedproof.painn.api.loading import from_state_dict, load_model
 from speedproof.painn.api.md import md
 from speedproof.painn.api.model import Model
 from speedproof.painn.api.neighbors import neighbor_list
+from speedproof.painn.api.relax import relax
 from speedproof.painn.atoms.structures import Structure
 from speedproof.painn.compat import keep_old_modules
+from speedproof.painn.dynamics.relax.types import Relaxation, RelaxFrame
+from speedproof.painn.dynamics.vibrations import Vibrations
 
 if TYPE_CHECKING:
     from speedproof.painn.api.calculator import Calculator
 
-__all__ = ["Calculator", "Model", "Structure", "from_state_dict", "load_model", "md", "neighbor_list"]
+__all__ = [
+    "Calculator",
+    "Ensemble",
+    "Model",
+    "RelaxFrame",
+    "Relaxation",
+    "Structure",
+    "Vibrations",
+    "from_state_dict",
+    "load_model",
+    "md",
+    "neighbor_list",
+    "relax",
+]
 
 keep_old_modules()
 
