@@ -1,10 +1,10 @@
-"""The Fokker-Planck equation by particles, in 1-D and 2-D, and the density estimates that it is built from.
+"""The Fokker-Planck equation and mean-field games in 1-D and 2-D, a simulator of any SDE, and density estimates.
 
 A map of the package:
 
 - `api/`: the public functions.
 - `checks.py`: where input is checked, from a caller's arguments to frozen objects.
-- `types.py`: those objects, such as `Problem`, `Grid` and `Estimator`, and the result of a game.
+- `types.py`: those objects, such as `Problem`, `Grid` and `Estimator`.
 - `dispatch.py`: the `Backend` protocol, and the choice of a back end.
 - `points.py`: the host's part in sampling, interpolating and confining a caller's points.
 - `reference.py`: the plain version, in NumPy and SciPy.
@@ -14,11 +14,12 @@ A map of the package:
 - `numerics/`: what the back ends share: the noise, positions in cells, and the rules for a bandwidth.
 - `kde/`: the density at scattered points, with its own back ends, and the Improved Sheather-Jones bandwidth.
 - `finite_volume/`: the grid method, which needs no particles.
+- `sde/`: the simulator of any SDE, with its formulas and its own back ends.
 - `games/`: the Hamilton-Jacobi-Bellman solver, and the iteration to a game's equilibrium.
 - `io/`: problem files, the arrays that they name, and HDF5 results.
 - `command.py`: what `speedproof particles solve` does.
 - `plot.py`: the picture that the command draws.
-- `workload.py`: the solver as a workload of the workflow.
+- `workload.py` and `jobs/`: the solver and the simulator as a workload of the workflow.
 - `synthetic.py`: the built-in problems, with their known answers.
 - `compat.py`: old module paths, for pickles.
 """
