@@ -11,6 +11,7 @@ from speedproof.device import Device
 from speedproof.errors import InputError
 from speedproof.harness.contract import Data, LargeCase, Lines, Maps, Tolerance, Variant, Work, Workload
 from speedproof.particles.api import estimates, steps
+from speedproof.particles.api.comparisons import compare_boundaries_and_weights
 from speedproof.particles.api.solve import solve_fp_system
 from speedproof.particles.jobs.base import Job, LineFigure
 from speedproof.particles.jobs.simulate import SimulateJob
@@ -178,6 +179,8 @@ class Particles(Workload):
         ]
         for name, call, array, tolerance in calls:
             yield name, call(device.upload(array), backend=device), call(array, backend="reference"), tolerance
+        for name, result, expected in compare_boundaries_and_weights(rng, device):
+            yield name, result, expected, estimated
         for name, result, right_result, fraction in compare_simulations(rng, device):
             yield name, result, right_result, Tolerance(of_peak=fraction)
         for name, result, right_result in compare_scattered_densities(rng, device):

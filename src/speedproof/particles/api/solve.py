@@ -50,7 +50,8 @@ def solve_fp_system(
     """Solve the Fokker-Planck equation for the density of particles that obey dX = -coefCT grad U dt + sigma dW.
 
     By default, particles start from `m0` and take Euler-Maruyama steps, and their density is estimated after every
-    step. With `method="grid"`, mass flows between the cells round the nodes instead.
+    step. A step for which `coefCT * max U'' * dt` exceeds 0.2 is cut into substeps, and above 400 it is refused. With
+    `method="grid"`, mass flows between the cells round the nodes instead.
 
     Parameters
     ----------
@@ -72,11 +73,13 @@ def solve_fp_system(
     num_particles : int
         The error of the kernel estimate falls as this number to the power -2/5 in 1-D, and -1/3 in 2-D.
     boundary : {"periodic", "reflecting", "absorbing"}, sequence or mapping
-        Whether a particle that ends a step outside is wrapped, folded back or removed. One kind serves all sides.
+        Whether a particle that reaches a side is wrapped, folded back or removed. One kind serves all sides. An
+        absorbing wall also removes those that touched it within a step, and the kernel estimate is 0 on it.
         The grid method also takes a kind or a `(low, high)` pair of kinds for each axis, or a mapping with the keys
         "left" and "right" for x, and "bottom" and "top" for y. A side that the mapping leaves out is reflecting.
     bandwidth : {"scott", "silverman", "adaptive"}, float or array_like of shape (axes,)
-        A rule, which is applied anew at each step, or the kernel's standard deviation in the units of x.
+        A rule, which is applied anew at each step, or the kernel's standard deviation in the units of x. On a
+        periodic axis, a rule measures the particles from their circular mean.
     seed : int
         From 0 to 2**64 - 1. A particle's path depends only on the seed and its number: not on the threads, the
         chunks or the back end.

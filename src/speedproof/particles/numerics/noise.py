@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 from speedproof.cpu.jit import helper, kernel, subroutine
+from speedproof.cpu.philox import LOW_WORD, philox
 from speedproof.cpu.pointers import Pointer, advance, data_pointer, scratch
 from speedproof.cpu.simd import multiply_add
 from speedproof.particles.numerics.constants import TILE
@@ -18,14 +19,9 @@ from speedproof.particles.numerics.kernel_types import Real
 GROUPS = TILE // 4
 """The calls of Philox that give one tile its noise for one step and axis."""
 
-_LOW_WORD = np.uint64(0xFFFFFFFF)
 _WORD_BITS = np.uint64(32)
-_MULTIPLIER0 = np.uint64(0xD2511F53)
-_MULTIPLIER1 = np.uint64(0xCD9E8D57)
-_KEY_STEP0 = np.uint64(0x9E3779B9)
-_KEY_STEP1 = np.uint64(0xBB67AE85)
 # The counter's last word keeps the steps' numbers apart from those that place the particles.
-_STEP_STREAM = 0
+STEP_STREAM = 0
 _START_STREAM = 1
 _WALL_STREAM = 2
 
@@ -35,20 +31,6 @@ _SQRT_HALF_BITS = np.float32(math.sqrt(0.5)).view(np.int32)
 _LOG = tuple(np.float32(-4 / power) for power in (9, 7, 5, 3, 1))
 _SINE = tuple(np.float32((-1) ** k / math.factorial(2 * k + 1)) for k in reversed(range(6)))
 _COSINE = tuple(np.float32((-1) ** k / math.factorial(2 * k)) for k in reversed(range(7)))
-
-
-@helper
-def philox(counter0: int, counter1: int, counter2: int, counter3: int, seed: np.uint64) -> tuple[np.uint64, ...]:
-    """Return four words for a counter of four words. Each is the low half of a uint64 whose high half is junk."""
-    a, b, c, d = np.uint64(counter0), np.uint64(counter1), np.uint64(counter2), np.uint64(counter3)
-    key0, key1 = seed, seed >> _WORD_BITS
-    for _ in range(10):
-        left = _MULTIPLIER0 * (a & _LOW_WORD)
-        right = _MULTIPLIER1 * (c & _LOW_WORD)
-        a, b, c, d = (right >> _WORD_BITS) ^ b ^ key0, right, (left >> _WORD_BITS) ^ d ^ key1, left
-        key0 = key0 + _KEY_STEP0
-        key1 = key1 + _KEY_STEP1
-    return a, b, c, d
 
 
 @helper
@@ -73,7 +55,7 @@ def _minus_two_log(word: np.int32) -> np.float32:
 
 
 @helper
-def _normal_pair(radial: np.int32, angular: np.int32) -> tuple[Real, Real]:
+def normal_pair(radial: np.int32, angular: np.int32) -> tuple[Real, Real]:
     """Turn two random words into two standard normal numbers, by the Box-Muller transform."""
     radius = np.sqrt(_minus_two_log(radial))
 
@@ -87,7 +69,7 @@ def _normal_pair(radial: np.int32, angular: np.int32) -> tuple[Real, Real]:
 
 
 @helper
-def _draw_words(seed: np.uint64, tile: int, step: int, channel: int, stream: int, words: Pointer) -> None:
+def draw_words(seed: np.uint64, tile: int, step: int, channel: int, stream: int, words: Pointer) -> None:
     """Write one random word for each of a tile's particles."""
     for group in range(GROUPS):
         a, b, c, d = philox(tile * GROUPS + group, step, channel, stream, seed)
@@ -102,16 +84,16 @@ def draw_normals(seed: np.uint64, tile: int, step: int, axis: int, out: Pointer)
     """Write the float32 noise of a tile's particles, for one step and axis. Substep s draws for `axis` + 2 s."""
     # Two loops, so that each vectorises in its own type: uint64 for the words, and float32 below.
     words = scratch(TILE, np.int32(0))
-    _draw_words(seed, tile, step, axis, _STEP_STREAM, words)
+    draw_words(seed, tile, step, axis, STEP_STREAM, words)
     for i in range(2 * GROUPS):
-        out[i], out[2 * GROUPS + i] = _normal_pair(words[i], words[2 * GROUPS + i])
+        out[i], out[2 * GROUPS + i] = normal_pair(words[i], words[2 * GROUPS + i])
 
 
 @subroutine
 def draw_exponentials(seed: np.uint64, tile: int, step: int, axis: int, out: Pointer) -> None:
     """Write -log u, as float32, for the uniform numbers u that decide whether a tile's particles touched a wall."""
     words = scratch(TILE, np.int32(0))
-    _draw_words(seed, tile, step, axis, _WALL_STREAM, words)
+    draw_words(seed, tile, step, axis, _WALL_STREAM, words)
     for i in range(TILE):
         out[i] = np.float32(0.5) * _minus_two_log(words[i])
 
@@ -122,9 +104,9 @@ def draw_uniforms(seed: np.uint64, tile: int, out: Pointer) -> None:
     for i in range(TILE):
         a, b, c, d = philox(tile * TILE + i, 0, 0, _START_STREAM, seed)
         # The choice of a node gets 53 bits, since its probability may be tiny. A place within a cell needs only 32.
-        out[i] = np.int64((a << _WORD_BITS | b & _LOW_WORD) >> np.uint64(11)) * 2.0**-53
-        out[TILE + i] = (np.int64(c & _LOW_WORD) + 0.5) * 2.0**-32
-        out[2 * TILE + i] = (np.int64(d & _LOW_WORD) + 0.5) * 2.0**-32
+        out[i] = np.int64((a << _WORD_BITS | b & LOW_WORD) >> np.uint64(11)) * 2.0**-53
+        out[TILE + i] = (np.int64(c & LOW_WORD) + 0.5) * 2.0**-32
+        out[2 * TILE + i] = (np.int64(d & LOW_WORD) + 0.5) * 2.0**-32
 
 
 @kernel

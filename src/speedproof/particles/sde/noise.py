@@ -9,9 +9,10 @@ import math
 import numpy as np
 
 from speedproof.cpu.jit import kernel, subroutine
+from speedproof.cpu.philox import philox
 from speedproof.cpu.pointers import Pointer, advance, data_pointer, scratch
 from speedproof.particles.numerics.constants import TILE
-from speedproof.particles.numerics.noise import _STEP_STREAM, GROUPS, _normal_pair, philox
+from speedproof.particles.numerics.noise import GROUPS, STEP_STREAM, draw_words, normal_pair
 
 TOUCH_STREAM = 4
 """The last word of Philox's counter, which keeps these numbers apart from all others."""
@@ -20,19 +21,14 @@ CHOSEN_LANES = 16
 
 
 @subroutine
-def draw_words(seed: np.uint64, tile: int, step: int, axis: int, out: Pointer) -> None:
+def draw_touch_words(seed: np.uint64, tile: int, step: int, axis: int, out: Pointer) -> None:
     """Write a random uint32 for each of a tile's particles. The uniform number is (word + 1/2) / 2**32."""
-    for group in range(GROUPS):
-        a, b, c, d = philox(tile * GROUPS + group, step, axis, TOUCH_STREAM, seed)
-        out[group] = a
-        out[GROUPS + group] = b
-        out[2 * GROUPS + group] = c
-        out[3 * GROUPS + group] = d
+    draw_words(seed, tile, step, axis, TOUCH_STREAM, out)
 
 
 @subroutine
 def draw_chosen_words(seed: np.uint64, tile: int, step: int, axis: int, chosen: Pointer, out: Pointer) -> None:
-    """Write what `draw_words` gives to the `CHOSEN_LANES` particles whose places in the tile are `chosen`."""
+    """Write what `draw_touch_words` gives to the `CHOSEN_LANES` particles whose places in the tile are `chosen`."""
     words = scratch(CHOSEN_LANES, np.uint32(0))  # The compiler knows that this overlaps nothing.
     for i in range(CHOSEN_LANES):
         a, b, c, d = philox(tile * GROUPS + (chosen[i] & GROUPS - 1), step, axis, TOUCH_STREAM, seed)
@@ -50,12 +46,12 @@ def draw_chosen_normals(seed: np.uint64, tile: int, step: int, axis: int, chosen
     """Write what `draw_normals` gives to the `CHOSEN_LANES` particles whose places in the tile are `chosen`."""
     radial, angular = scratch(CHOSEN_LANES, np.int32(0)), scratch(CHOSEN_LANES, np.int32(0))
     for i in range(CHOSEN_LANES):
-        a, b, c, d = philox(tile * GROUPS + (chosen[i] & GROUPS - 1), step, axis, _STEP_STREAM, seed)
+        a, b, c, d = philox(tile * GROUPS + (chosen[i] & GROUPS - 1), step, axis, STEP_STREAM, seed)
         if chosen[i] & GROUPS:
             a, c = b, d
         radial[i], angular[i] = a, c
     for i in range(CHOSEN_LANES):
-        first, second = _normal_pair(radial[i], angular[i])
+        first, second = normal_pair(radial[i], angular[i])
         if chosen[i] & 2 * GROUPS:
             first = second
         out[i] = first
@@ -64,7 +60,7 @@ def draw_chosen_normals(seed: np.uint64, tile: int, step: int, axis: int, chosen
 @kernel
 def _fill_words(seed: np.uint64, step: int, axis: int, out: np.ndarray) -> None:
     for tile in range(len(out) // TILE):
-        draw_words(seed, tile, step, axis, advance(data_pointer(out), tile * TILE))
+        draw_touch_words(seed, tile, step, axis, advance(data_pointer(out), tile * TILE))
 
 
 def touch_uniforms(seed: int, step: int, axis: int, count: int) -> np.ndarray:

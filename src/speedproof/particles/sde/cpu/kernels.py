@@ -18,7 +18,7 @@ from speedproof.particles.numerics.noise import draw_normals
 from speedproof.particles.sde.cpu.codegen import FUNCTION_TYPE
 from speedproof.particles.sde.cpu.records import count_cells, store_positions, sum_moments
 from speedproof.particles.sde.formulas.parser import MAX_MEANS
-from speedproof.particles.sde.noise import CHOSEN_LANES, draw_chosen_normals, draw_chosen_words, draw_words
+from speedproof.particles.sde.noise import CHOSEN_LANES, draw_chosen_normals, draw_chosen_words, draw_touch_words
 from speedproof.particles.sde.types import (
     MAX_AXES,
     MAX_OBSERVED,
@@ -123,7 +123,7 @@ def _step_all(plan: Plan, tile: int, columns: Pointer, means: Pointer, start: in
             if plan.normal_rows >> row & 1:
                 draw_normals(plan.seed, tile, step, row, advance(normals, row * TILE))
             if plan.uniform_rows >> row & 1:
-                draw_words(plan.seed, tile, step, row, advance(words, row * TILE))
+                draw_touch_words(plan.seed, tile, step, row, advance(words, row * TILE))
         _call_program(plan.step, TILE, columns, scalars, means, step * plan.dt, normals, words, columns)
 
 
