@@ -67,7 +67,8 @@ THREADS = {
     "count_majority": 512,
     "keep_best": 256,
     **dict.fromkeys(INSTANCES["convert.cu"] + INSTANCES["maxsim.cu"] + INSTANCES["packing.cu"], 256),
-    **dict.fromkeys(("place_atoms", "sum_structures"), 256),
+    **dict.fromkeys(("place_atoms", "sum_structures", "sum_virials"), 256),
+    **dict.fromkeys(("prepare_search", "finish_step"), 512),
 }
 # The dynamic shared memory of a block, in typical cases.
 DYNAMIC_BYTES = {

@@ -18,8 +18,8 @@ from support import QUICK, python, rows_of, stand_in_gpu
 pytestmark = pytest.mark.emulator
 uses_bare_run = pytest.mark.xdist_group("bare_gpu_check")
 uses_stand_in_run = pytest.mark.xdist_group("stand_in_gpu_check")
-# Only the scale `kernels` has these cases, so no job counts their work. tests/fde/jobs/test_work.py checks its bounds.
-ONLY_VALIDATED = ["maxsim_tiny", "search_tiny"]
+# Only the scale `kernels` has these cases, so no job counts their work. Their workloads' tests check the bounds.
+ONLY_VALIDATED = {"maxsim_tiny": "fde", "search_tiny": "fde", "md_tiny": "painn"}
 
 
 @uses_bare_run
@@ -30,7 +30,7 @@ def test_a_bare_machine_checks_every_workload_and_says_that_there_is_no_gpu(bare
     assert "every result is valid" in process.stdout
     _, rows = rows_of(bare_gpu_check.folder / "out")
     emulated = [row["workload"] for row in rows.values() if row["backend"] == "emulated" and row["valid"]]
-    assert emulated == [*registry.installed_names(), *["fde"] * len(ONLY_VALIDATED)]
+    assert emulated == [*registry.installed_names(), *ONLY_VALIDATED.values()]
 
 
 @uses_bare_run

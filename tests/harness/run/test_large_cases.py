@@ -238,6 +238,7 @@ def test_a_bad_large_case_is_refused(arguments):
         ("particles", "lq_1e7", {"num_particles": 9000, "nodes": 32, "Nt": 4}, True),
         ("particles", "lorenz_2e6", {"num_particles": 9000, "Nt": 200, "record_every": 50}, True),
         ("painn", "water_10125", {"water_side": 2, "repeats": 2, "features": 16}, False),
+        ("painn", "md_replicas_256", {"molecules": 7, "atoms": 4, "features": 16, "steps": 3}, False),
         ("spectra", "search_1e4", {"state": "174YbOH X010", "n_samples": 40, "top_k": 2}, False),
         ("grids", "programs_1e6", {"tasks": 14, "programs": 110}, False),
     ],
