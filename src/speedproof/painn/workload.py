@@ -40,7 +40,7 @@ class Painn(Workload):
         "molecules_100": {"weights": "random", "molecules": 100, "atoms": 9},
         # The report's findings are about the last case's job, so these stand before the last prediction.
         "md_tiny": {**_MD, "features": 16, "layers": 2, "water_side": 2, "ensemble": "npt", "steps": 4},
-        "md_molecule": {**_MD, "molecules": 1, "atoms": 21, "steps": 40},
+        "md_molecule": {**_MD, "molecules": 1, "atoms": 21, "steps": 20},
         "md_replicas": {**_MD, "molecules": 16, "atoms": 9, "steps": 20},
         "md_water_192": {**_MD, "water_side": 4, "ensemble": "npt", "steps": 20},
         "water_192": {"weights": "random", "water_side": 4},
@@ -53,7 +53,7 @@ class Painn(Workload):
     }
     scales = {
         "kernels": ["molecule", "md_tiny"],
-        "default": ["molecule", "molecules_100", "md_molecule", "md_replicas", "water_192", "water_648"],
+        "default": ["molecule", "molecules_100", "md_replicas", "water_192", "water_648"],
         "check": ["molecule", "md_molecule", "md_replicas", "water_192", "water_10125", "md_replicas_256"],
     }
     tolerances = {

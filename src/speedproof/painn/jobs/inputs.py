@@ -150,7 +150,7 @@ def input_files(case: Data) -> Mapping[str, str]:
 
 
 def make_model(case: Data, rng: np.random.Generator, *, needs_units: bool = False) -> Model:
-    """Load the user's model, or draw a random one. That has units only if it needs them: eV and Å."""
+    """Load the user's model, or draw a random one. That has units only if it needs them."""
     files = input_files(case)
     if "model" in files:
         return load_model(files["model"], case.get("energy_unit"), case.get("length_unit"))
@@ -159,7 +159,8 @@ def make_model(case: Data, rng: np.random.Generator, *, needs_units: bool = Fals
     seed_of_case = cast(np.random.SeedSequence, rng.bit_generator.seed_seq).entropy
     weights = synthetic.weights(np.random.default_rng(seed_of_case), **sizes)
     if needs_units:
-        return Model(weights, energy_unit="eV", length_unit="angstrom")
+        # In these units its forces are as large as a real molecule's. In eV, the atoms would collide within 20 steps.
+        return Model(weights, energy_unit="kcal/mol", length_unit="angstrom")
     return Model(weights)
 
 

@@ -92,8 +92,8 @@ struct Models {
 };
 
 // The block copies a replica's new positions, momenta and forces to `state`.
-DEVICE void store_atoms(const Replica& replica, i64 atom_count, const double* __restrict__ inputs,
-                        const double* __restrict__ trial, const State& state) {
+DEVICE void store_atoms(const Replica& replica, i64 atom_count, const double* inputs, const double* trial,
+                        const State& state) {
     for (i64 at = 3 * replica.start + threadIdx.x; at < 3 * (replica.start + replica.atoms); at += blockDim.x) {
         const double position = inputs[at / 3 * 4 + at % 3], momentum = trial[at], force = trial[3 * atom_count + at];
         state.positions[at] = position;
