@@ -133,6 +133,17 @@ def test_one_seed_gives_one_trajectory_for_any_windows_skin_and_room(model, back
 
 
 @on_devices
+def test_a_whole_run_repeats_bit_for_bit_where_many_images_are_equally_far(model, backend):
+    # Each atom has eight images of the other at one distance, and six of its own. Only their directions differ.
+    lattice = Structure([6, 8], [[0, 0, 0], [1.25] * 3], [2.5] * 3, True)
+    structures = [lattice, crystal(0)]
+    first, second, on_cpu = (md(model, structures, 2, ensemble="npt", backend=b) for b in (backend, backend, "cpu"))
+    assert_runs_agree(first, on_cpu)
+    np.testing.assert_array_equal(first.pressure_GPa, second.pressure_GPa)
+    np.testing.assert_array_equal(first.structures[1].momenta, second.structures[1].momenta)
+
+
+@on_devices
 def test_a_windows_transfers_do_not_grow_with_its_steps(model, backend):
     loop, start = open_loop(model, [CARBON_MONOXIDE], Options(), backend)
     loop.advance(start, 1)

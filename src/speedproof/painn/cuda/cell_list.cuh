@@ -78,7 +78,7 @@ DEVICE int cell_image(int unwrapped_bin, int bins) {
     return unwrapped_bin >= 0 ? unwrapped_bin / bins : (unwrapped_bin + 1) / bins - 1;
 }
 
-// The atoms, sorted by their bucket. `wraps` has four values for each atom, of which the last three are from `find_bin`.
+// The atoms, sorted by their bucket. `wraps` has four values for each atom; the last three are from `find_bin`.
 struct Buckets {
     const i64* atom_bins;
     const int* wraps;

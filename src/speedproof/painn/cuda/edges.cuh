@@ -138,7 +138,8 @@ add_forces(const double* __restrict__ inputs, int atom_count, const int* __restr
                                          offsets[sender] + edge_counts[sender], slot, u_and_d);
         float grad_r[3], grad_reverse[3] = {};
         vector_gradient((const float4*)gradients + edge, slices, capacity, u, d, grad_r);
-        if (reverse >= 0) vector_gradient((const float4*)gradients + reverse, slices, capacity, minus_u, d, grad_reverse);
+        if (reverse >= 0)
+            vector_gradient((const float4*)gradients + reverse, slices, capacity, minus_u, d, grad_reverse);
 #pragma unroll
         for (int a = 0; a < 3; ++a) {
             // r points from the receiver to the sender, and a force is minus the gradient.

@@ -1,4 +1,4 @@
-// The cell list's kernels. They work as cpu/bins.py and cpu/neighbors.py describe, and the host makes the grids for both.
+// The cell list's kernels. They work as cpu/bins.py and cpu/neighbors.py describe. The host makes the grids.
 //
 // The kernels run in this order: clear_sizes, locate, running_sums and sort_atoms (twice) sort the atoms into slots.
 // Then find_pairs counts, running_sums gives each slot its offset, and find_pairs fills.

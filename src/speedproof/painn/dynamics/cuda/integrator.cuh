@@ -1,7 +1,7 @@
 // The two halves of a step, before and after the forces. dynamics/reference.py explains them.
 //
 // A step is worked out beside the state: its positions and cells in `inputs`, where the network reads them, and its
-// momenta and forces in `trial`, which is (2, atoms, 3). It is copied into the state only if the replica is still sound.
+// momenta and forces in `trial`, which is (2, atoms, 3). The state takes it only if the replica is still sound.
 
 // The factor by which the barostat changes every length in the replica's next step.
 DEVICE double barostat_scale(const Replica& replica, int index, const Progress& progress, double gain) {
