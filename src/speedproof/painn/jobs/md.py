@@ -143,7 +143,7 @@ class DynamicsJob(Job):
             {name: (times, 1000 * (values - values[0])) for name, values in energies.items()},
             cases="last",
             x_label="time, fs",
-            y_label="change since the start, meV an atom",
+            y_label="change, meV an atom",
         )
         temperatures = outputs["temperature_K"][:_MAX_REPLICAS_DRAWN]
         yield LineFigure(
