@@ -221,9 +221,6 @@ CASES = {
         lambda: solved_file([1, 1, 1], unfilled(U=(15, 4096, 4097))),
     ],
     "Particles: Steps": [call(solved, Nt=1_000_001), lambda: solved_file([1, 1, 1], unfilled(U=(1_000_002, 256)))],
-    "Particles: A step's stiffness": [
-        call(particles.solve_fp_system, ones(3), [101, 0, 101], bounds=(0, 1), T=1, Nt=1, sigma=1)
-    ],
     "Particles: Values in the result": [
         call(solved, 2**14, Nt=2**14),
         lambda: solved_file([1, 1, 1], unfilled(U=(2**14 + 1, 2**14))),

@@ -41,8 +41,9 @@ def test_the_framework_names_no_workload(folder):
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_every_workload_has_the_same_skeleton(workload):
     folder = ROOT / "src/speedproof" / workload
-    for name in ("types.py", "command.py", "workload.py", "synthetic.py", "compat.py", "io"):
+    for name in ("types.py", "workload.py", "synthetic.py", "compat.py", "io"):
         assert (folder / name).exists(), name
+    assert (folder / "command.py").exists() or (folder / "command" / "__init__.py").exists()
     for file, definition in [
         ("dispatch.py", "class Backend(Protocol)"),
         ("dispatch.py", "class Dispatcher"),

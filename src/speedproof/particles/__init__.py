@@ -17,8 +17,9 @@ A map of the package:
 - `sde/`: the simulator of any SDE, with its formulas and its own back ends.
 - `games/`: the Hamilton-Jacobi-Bellman solver, and the iteration to a game's equilibrium.
 - `io/`: problem files, the arrays that they name, and HDF5 results.
-- `command.py`: what `speedproof particles solve` does.
-- `plot.py`: the picture that the command draws.
+- `calculation.py`: from a problem's settings, with their files and formulas, to what the solvers take.
+- `command/`: what `speedproof particles solve` does.
+- `plot/`: the pictures that the command draws.
 - `workload.py` and `jobs/`: the solver and the simulator as a workload of the workflow.
 - `synthetic.py`: the built-in problems, with their known answers.
 - `compat.py`: old module paths, for pickles.

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from speedproof import InputError, device, particles
+from speedproof import SpeedproofWarning, device, particles
 from speedproof.particles.numerics import noise
 
 from particles.solving import PATHS, solve_paths
@@ -88,6 +88,8 @@ def test_a_game_in_a_stiff_well_converges_to_its_riccati_width():
     assert np.trapezoid(game.density[-1] * x**2, x) ** 0.5 == pytest.approx(0.032, rel=0.05)
 
 
-def test_a_well_that_is_too_stiff_is_refused_with_the_steps_that_would_do():
-    with pytest.raises(InputError, match=r"too stiff: .* is 2e\+03 at step 0, .* Raise Nt to 253"):
-        particles.solve_fp_system(np.ones(401), 1e5 * X**2, Nt=50, T=1, **WELL)
+def test_a_cliff_that_is_too_stiff_gets_a_warning_and_spoils_nothing_far_from_it():
+    U = X**2 + 1e6 * np.maximum(X - 1.9, 0) ** 2  # Its stiffness is 20,000, which would take 250 steps.
+    with pytest.warns(SpeedproofWarning, match="too stiff: .* raise Nt to 1,000"):
+        m = particles.solve_fp_system(np.exp(-200 * (X + 1) ** 2), U, Nt=5, T=0.1, **WELL)
+    assert np.trapezoid(X * m[-1], X) == pytest.approx(-np.exp(-0.1), abs=0.01)

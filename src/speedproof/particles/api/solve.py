@@ -50,7 +50,7 @@ def solve_fp_system(
     """Solve the Fokker-Planck equation for the density of particles that obey dX = -coefCT grad U dt + sigma dW.
 
     By default, particles start from `m0` and take Euler-Maruyama steps, and their density is estimated after every
-    step. A step for which `coefCT * max U'' * dt` exceeds 0.2 is cut into substeps, and above 400 it is refused. With
+    step. A step for which `coefCT * max U'' * dt` exceeds 0.2 is cut into substeps, and above 400 you are warned. With
     `method="grid"`, mass flows between the cells round the nodes instead.
 
     Parameters

@@ -5,10 +5,11 @@ density too wide by about a quarter of the stiffness.
 """
 
 import math
+import warnings
 
 import numpy as np
 
-from speedproof.errors import InputError
+from speedproof.errors import SpeedproofWarning
 from speedproof.particles.types import Problem
 
 MAX_STIFFNESS = 400
@@ -71,7 +72,7 @@ def _second_differences(U: np.ndarray, is_periodic: bool) -> np.ndarray:
 
 
 def plan_substeps(stiffness: np.ndarray) -> np.ndarray | None:
-    """Return `Problem.substeps` for steps of this stiffness, or refuse a step that is too stiff.
+    """Return `Problem.substeps` for steps of this stiffness, and warn of a step that is too stiff.
 
     The substeps depend continuously on the stiffness: a new one starts with no length, and grows until it is as long
     as the others. So a game's iteration, which changes U a little at a time, sees no jump in the density.
@@ -80,12 +81,15 @@ def plan_substeps(stiffness: np.ndarray) -> np.ndarray | None:
     if stiffness[worst] <= _WHOLE_STEP_STIFFNESS:
         return None
     if not stiffness[worst] <= MAX_STIFFNESS:
-        steps = np.ceil(1.01 * len(stiffness) * stiffness[worst] / MAX_STIFFNESS)
-        raise InputError(
-            f"U is too stiff: coefCT * max U'' * dt is {stiffness[worst]:.3g} at step {worst}, and substeps can make "
-            f"up for {MAX_STIFFNESS}. Raise Nt to {steps:,.0f}, smooth or cap U where it is steepest, or use "
-            "method='grid'.",
-            arguments=("U", "Nt"),
+        # Not an error, since the particles may never go where U is that steep. The text has only a power of ten, so
+        # that a game's iterations repeat it, and Python shows it once.
+        steps = 10 ** math.ceil(math.log10(len(stiffness) * stiffness[worst] / MAX_STIFFNESS))
+        warnings.warn(
+            f"U is too stiff: coefCT * max U'' * dt is above {MAX_STIFFNESS}, which substeps can't make up for. The "
+            "solve is slow, and wrong if particles reach the steepest part. Smooth or cap U there, use "
+            f"method='grid', or raise Nt to {steps:,}.",
+            SpeedproofWarning,
+            stacklevel=2,
         )
     # Rounding to float32 hides the last bits, in which a GPU's stiffness may differ from the host's.
     excess = np.maximum(stiffness, 0).astype(np.float32).astype(float) - _WHOLE_STEP_STIFFNESS
