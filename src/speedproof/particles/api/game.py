@@ -8,11 +8,10 @@ from numpy.typing import ArrayLike
 
 from speedproof.core.arguments import require_choice
 from speedproof.device import Device
-from speedproof.errors import InputError
 from speedproof.particles import checks
-from speedproof.particles.api.solve import _refuse_grid_options, _require_grid_problem
 from speedproof.particles.dispatch import open_solver
 from speedproof.particles.finite_volume import solver as grid_solver
+from speedproof.particles.finite_volume.checks import refuse_grid_options, refuse_trajectories, require_grid_problem
 from speedproof.particles.finite_volume.domain import require_domain
 from speedproof.particles.games.checks import flat_potential, require_costs, require_iteration
 from speedproof.particles.games.crowds import GridCrowd, ParticleCrowd
@@ -158,14 +157,10 @@ def solve_mfg(
     U = flat_potential(m0, Nt)
     if uses_grid:
         backend = grid_solver.require_backend(backend)
-        if trajectories is not None:
-            raise InputError(
-                "method='grid' follows no particles, so it has no trajectories; use method='particles' for them.",
-                arguments=("trajectories", "method"),
-            )
-        problem = _require_grid_problem(m0, U, bounds=bounds, T=T, sigma=sigma, coefCT=coefCT, Nt=Nt)
+        refuse_trajectories(trajectories)
+        problem = require_grid_problem(m0, U, bounds=bounds, T=T, sigma=sigma, coefCT=coefCT, Nt=Nt)
     else:
-        _refuse_grid_options(boundary, obstacles, exits, return_escaped=False)
+        refuse_grid_options(boundary, obstacles, exits, return_escaped=False)
         problem = checks.require_problem(
             m0,
             U,

@@ -6,18 +6,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from speedproof.core.arguments import MAX_VALUE, require_choice, require_number
+from speedproof.core.arguments import require_choice
 from speedproof.device import Device
 from speedproof.device.arrays import device_for_result, on_stream_of
 from speedproof.device.base import DeviceArray
-from speedproof.errors import InputError
 from speedproof.particles import checks
 from speedproof.particles.api.callers import as_kind_of, first_on_a_device, on_host
 from speedproof.particles.dispatch import open_solver
 from speedproof.particles.finite_volume import solver as grid_solver
+from speedproof.particles.finite_volume.checks import refuse_grid_options, refuse_trajectories, require_grid_problem
 from speedproof.particles.finite_volume.domain import require_domain
 from speedproof.particles.io.output import open_trajectories
-from speedproof.particles.types import Problem
 
 Density = np.ndarray | DeviceArray
 
@@ -160,13 +159,9 @@ def solve_fp_system(
     on_device = first_on_a_device(U, m0)
     if require_choice("method", method, ("particles", "grid")) == "grid":
         backend = grid_solver.require_backend(backend)
-        if trajectories is not None:
-            raise InputError(
-                "method='grid' follows no particles, so it has no trajectories; use method='particles' for them.",
-                arguments=("trajectories", "method"),
-            )
+        refuse_trajectories(trajectories)
         with on_stream_of(on_device):
-            problem = _require_grid_problem(m0, U, bounds=bounds, T=T, sigma=sigma, coefCT=coefCT, Nt=Nt)
+            problem = require_grid_problem(m0, U, bounds=bounds, T=T, sigma=sigma, coefCT=coefCT, Nt=Nt)
             domain = require_domain(problem.grid, boundary, obstacles=obstacles, exits=exits)
             flow = grid_solver.solve(problem, domain, backend)
             grid_solver.warn_if_smeared(flow)
@@ -176,7 +171,7 @@ def solve_fp_system(
             escaped = (as_kind_of(on_device, masses.copy(), keep_on_gpu=keep_on_gpu) for masses in flow.escaped.T)
             return solution, dict(zip(domain.exit_names, escaped, strict=True))
 
-    _refuse_grid_options(boundary, obstacles, exits, return_escaped)
+    refuse_grid_options(boundary, obstacles, exits, return_escaped)
     with on_stream_of(on_device):
         problem = checks.require_problem(
             m0,
@@ -208,35 +203,3 @@ def solve_fp_system(
             solution = on_host(solution)  # On the host, its mass can be checked.
         checks.warn_of_wrong_mass(problem.grid, solution)
         return as_kind_of(on_device, solution, keep_on_gpu=keep_on_gpu)
-
-
-def _require_grid_problem(
-    m0: object, U: object, *, bounds: object, T: object, sigma: object, coefCT: object, Nt: object
-) -> Problem:
-    """Return the problem for the grid method. It has no particles, and a `Domain` holds its boundary."""
-    m0 = checks.require_density("m0", m0, checks.MIN_SOLVER_NODES)
-    grid_solver.check_size(m0.shape)
-    U = checks.require_frames("U", U, m0.shape, Nt)
-    return Problem(
-        checks.require_grid(bounds, m0.shape, None, "m0"),
-        m0,
-        U,
-        dt=require_number("T", T, 1 / MAX_VALUE) / (len(U) - 1),
-        sigma=require_number("sigma", sigma, 0),
-        coefCT=require_number("coefCT", coefCT),
-        count=0,
-        seed=0,
-    )
-
-
-def _refuse_grid_options(boundary: object, obstacles: object, exits: object, return_escaped: bool) -> None:
-    """Refuse what the particles can't do."""
-    if isinstance(boundary, list | tuple | Mapping):
-        raise InputError(
-            "a boundary for each side needs method='grid'; the particles take one name for all sides.",
-            arguments=("boundary", "method"),
-        )
-    is_given = {"obstacles": obstacles is not None, "exits": exits is not None, "return_escaped": return_escaped}
-    for name in is_given:
-        if is_given[name]:
-            raise InputError(f"{name} is not for the particles; add method='grid'.", arguments=(name, "method"))
