@@ -18,6 +18,9 @@ from speedproof.particles.types import Problem
 MAX_GAME_VALUES = 2**24
 MAX_ITERATIONS = 100_000
 
+_TIME_NAMES = ("t", "time")
+_FIELD_NAMES = ("x", "y", "m", "rho", "density")  # An argument with such a name is surely not meant to get the time.
+
 
 def flat_potential(m0: object, Nt: object) -> np.ndarray:
     """Return a frame of zeros, which stands for a game's U until that is solved for. A game must have `Nt`."""
@@ -105,10 +108,10 @@ def _require_running_cost(running_cost: object, problem: Problem, domain: Domain
         return require_frames("running_cost", array, grid.shape, problem.frames - 1)
 
     parameters = ("t", "x", "y")[: 1 + grid.ndim]
-    if not _takes(running_cost, len(parameters)):
+    if not _takes(running_cost, len(parameters)) or _misplaces_time(running_cost):
         raise InputError(
             f"running_cost is called as running_cost({', '.join(parameters)}) in {grid.ndim}-D; "
-            "give a function that takes those arguments.",
+            "give a function that takes those arguments, in that order.",
             arguments=("running_cost",),
         )
     frames = np.empty(problem.U.shape)
@@ -180,15 +183,43 @@ def _require_coupling_function(coupling: object) -> Callable[[float, np.ndarray]
     """Return `coupling` as a function of the time and the density, whether or not it takes the time."""
     if coupling is None:
         return None
-    if callable(coupling) and _takes(coupling, 1):
+    if not callable(coupling):
+        raise InputError(
+            f"coupling is {coupling!r:.60}; give a function, coupling(m) or coupling(t, m). A number is given as "
+            "congestion, and a kernel as interaction.",
+            arguments=("coupling",),
+        )
+    names = _positional_names(coupling)
+    if _takes(coupling, 1) and not set(names) & set(_TIME_NAMES):
         return lambda _time, density: coupling(density)
-    if callable(coupling) and _takes(coupling, 2):
+    if _takes(coupling, 2) and not _misplaces_time(coupling):
         return coupling
     raise InputError(
-        f"coupling is {coupling!r:.60}; give a function, coupling(m) or coupling(t, m). A number is given as "
-        "congestion, and a kernel as interaction.",
+        f"coupling takes ({', '.join(names)}), but is called as coupling(m) or coupling(t, m); give a function that "
+        "takes those arguments, in that order.",
         arguments=("coupling",),
     )
+
+
+def _positional_names(function: Callable[..., object]) -> list[str]:
+    """Return the names of the arguments that `function` takes by position, as far as it tells them."""
+    try:
+        arguments = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return [argument.name for argument in arguments if argument.kind in kinds]
+
+
+def _misplaces_time(function: Callable[..., object]) -> bool:
+    """Return whether the names of its arguments show that `function` doesn't expect the time first.
+
+    A number and an array broadcast in either order, so such a function would run, and state another game.
+    """
+    names = _positional_names(function)
+    if not names or names[0] in _TIME_NAMES:
+        return False
+    return names[0].lower() in _FIELD_NAMES or any(name in _TIME_NAMES for name in names)
 
 
 def _takes(function: Callable[..., object], count: int) -> bool:
