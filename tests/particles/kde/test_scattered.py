@@ -316,3 +316,31 @@ def test_a_rule_refuses_samples_without_a_spread(backend, samples, weights, caus
 def test_bad_input_is_refused(arguments, message):
     with pytest.raises(InputError, match=message):
         kde_at(**{"samples": [0, 1, 3], "points": [0], **arguments})
+
+
+@pytest.mark.parametrize("far", [1e12, 1e18, np.inf, None])
+@pytest.mark.parametrize("side", [-1, 1])
+@pytest.mark.parametrize(("boundary", "sign"), [("reflecting", 1), ("absorbing", -1)])
+def test_a_wall_has_its_exact_images_however_far_the_other_is(boundary, sign, side, far):
+    wall, depths, at = 0.7, np.array([0.1, 0.2, 0.5]), np.array([[0.05], [0.3]])
+    expected = (stats.norm.pdf(at, depths, 0.2) + sign * stats.norm.pdf(at, -depths, 0.2)).mean(axis=1)
+    if boundary == "absorbing":
+        expected /= special.erf(depths / 0.2 / np.sqrt(2)).mean()
+    else:
+        depths[0] *= -1  # It is folded back.
+    bounds = (wall, far and side * far)[::side]
+    density = kde_at(wall + side * depths, wall + side * at, bandwidth=0.2, boundary=boundary, bounds=bounds)
+    np.testing.assert_allclose(density, expected, rtol=RTOL)
+
+
+def test_an_axis_may_have_no_wall_unless_it_is_periodic():
+    arguments = {"samples": [[0, 0]], "points": [[0, -1]], "bandwidth": 1, "bounds": [(0, None), (None, None)]}
+    expected = 2 * stats.norm.pdf(0) * stats.norm.pdf(1)
+    np.testing.assert_allclose(kde_at(**arguments, boundary="reflecting"), expected, rtol=RTOL)
+    with pytest.raises(InputError, match="a periodic axis needs two finite"):
+        kde_at(**arguments, boundary="periodic")
+
+
+def test_a_single_point_needs_no_brackets_round_it():
+    np.testing.assert_allclose(kde_at([0], 1, bandwidth=1), [stats.norm.pdf(1)], rtol=RTOL)
+    np.testing.assert_allclose(kde_at([[0, 0]], [1, 2], bandwidth=1), [stats.norm.pdf([1, 2]).prod()], rtol=RTOL)

@@ -43,7 +43,7 @@ def kde_at(
     samples : array_like, shape (count,) or (count, axes)
         The samples. They may be on a GPU.
     points : array_like, shape (points,) or (points, axes)
-        Where to estimate the density.
+        Where to estimate the density. A single point may be (axes,), or a number in 1-D.
     weights : array_like, shape (count,), optional
         A weight of 0 or more for each sample. They needn't sum to 1. A rule uses their effective count, as in SciPy.
     bandwidth : {"scott", "silverman", "isj", "adaptive"}, float or array_like of shape (axes,)
@@ -53,7 +53,8 @@ def kde_at(
         is 0. With "absorbing", a sample that is outside or NaN counts as lost mass, and the density is scaled to
         the mass that is left.
     bounds : array_like, shape (2,) or (axes, 2), optional
-        The domain of the boundary: `(low, high)`, or one such pair for each axis.
+        The domain of the boundary: `(low, high)`, or one such pair for each axis. An end that is None or infinite has
+        no wall, so `(0, None)` suits samples that are positive.
     backend : {"auto", "reference", "cpu", "cuda", "emulated"} or Device
         Where to compute.
 
@@ -102,7 +103,9 @@ def kde_at(
 def _require_rows(name: str, array: np.ndarray | DeviceArray, ndim: int | None) -> np.ndarray | DeviceArray:
     """Return `array` as contiguous (count, axes). `ndim` is that of the samples, or None for the samples themselves."""
     shape = tuple(array.shape)
-    if len(shape) == 1:
+    if ndim is not None and (shape == (ndim,) or (shape == () and ndim == 1)):
+        shape = (1, ndim)
+    elif len(shape) == 1:
         shape = (*shape, 1)
     allowed_axes, fix = range(1, MAX_AXES + 1), f"give (count,) or (count, axes), with 1 to {MAX_AXES} axes"
     if ndim is not None:
@@ -155,7 +158,7 @@ def _require_domain(boundary: object, bounds: object, ndim: int) -> Domain | Non
             f"the samples have {ndim} axes, but a boundary is for at most {MAX_BOUNDED_AXES}; leave it out.",
             arguments=("boundary",),
         )
-    ends = require_host_array("bounds", bounds)
+    ends = require_host_array("bounds", _with_open_ends_far_away(bounds, boundary))
     if ends.shape not in ((2,), (ndim, 2)):
         raise InputError(
             f"bounds is {ends.tolist()!r:.80}, but the samples are {ndim}-D; give (low, high), or such a pair for "
@@ -166,6 +169,23 @@ def _require_domain(boundary: object, bounds: object, ndim: int) -> Domain | Non
     if (high - low < 1 / MAX_VALUE).any():
         raise InputError(f"bounds is {ends.tolist()}; each low end must be below its high one.", arguments=("bounds",))
     return Domain(low, high, boundary)
+
+
+def _with_open_ends_far_away(bounds: object, boundary: str) -> object:
+    """Return `bounds` with a wall beyond every sample in place of each end that is None or infinite."""
+    ends = np.array(download_if_on_device(bounds), object)
+    if ends.shape[-1:] != (2,) or ends.size > 2 * MAX_AXES:
+        return bounds
+    for index, end in np.ndenumerate(ends):
+        sign = 2 * index[-1] - 1
+        if end is None or (isinstance(end, float | np.floating) and end == sign * np.inf):
+            if boundary == "periodic":
+                raise InputError(
+                    f"bounds has the end {end}, but a periodic axis needs two finite ones.",
+                    arguments=("bounds", "boundary"),
+                )
+            ends[index] = sign * MAX_VALUE
+    return ends.tolist()
 
 
 def _require_bandwidth(bandwidth: object, ndim: int, domain: Domain | None) -> str | np.ndarray:

@@ -61,7 +61,12 @@ class Domain:
             return points
         if self.boundary == "periodic":
             return np.where(outside, self.low + (points - self.low) % self.length, points)
-        return np.where(outside, self.high - np.abs((points - self.low) % (2 * self.length) - self.length), points)
+        # Each point is measured from the wall that it crossed, since the other may be too far away to keep its digits.
+        is_below = points < self.low
+        depth = np.where(is_below, self.low - points, points - self.high) % (2 * self.length)
+        depth = np.minimum(depth, 2 * self.length - depth)
+        folded = np.where(is_below, self.low + depth, self.high - depth)
+        return np.where(outside, np.clip(folded, self.low, self.high), points)
 
     def circular_deviations(self, points: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         """Return each point's offset from their circular mean, within half a period either way."""
@@ -114,10 +119,16 @@ class Domain:
         beyond = int(REACH * widths.max() / self.length[axis])
         walls = []
         for number in range(-beyond, beyond + 2):
-            distances = (self.low[axis] + number * self.length[axis] - coordinates) / widths
+            distances = (self._wall_place(axis, number) - coordinates) / widths
             near = np.flatnonzero(np.abs(distances) < REACH)
             walls.append(_Wall(number, near, distances[near]))
         return walls
+
+    def _wall_place(self, axis: int, number: int) -> float:
+        """Return the place `number` lengths above the low wall. Both walls are exact, however far apart they are."""
+        if number > 0:
+            return float(self.high[axis] + (number - 1) * self.length[axis])
+        return float(self.low[axis] + number * self.length[axis])
 
     def _images_in(self, cell: tuple[int, ...], points: np.ndarray, reach: np.ndarray) -> Images:
         """Return the images in one copy of the box, which lies `cell` lengths away on each axis."""
@@ -127,11 +138,13 @@ class Domain:
         for axis, shift in enumerate(cell):
             column = points[:, axis]
             if shift % 2 and self.boundary != "periodic":
-                column = self.low[axis] + (self.high[axis] - column)
+                mirror = self._wall_place(axis, (shift + 1) // 2)
+                column = mirror + (mirror - column)
                 if self.boundary == "absorbing":
                     sign = -sign
-            if shift:
+            elif shift:
                 column = column + shift * self.length[axis]
+            if shift:
                 is_near &= (self.low[axis] - reach[axis] < column) & (column < self.high[axis] + reach[axis])
             columns.append(column)
         indices = np.flatnonzero(is_near)
