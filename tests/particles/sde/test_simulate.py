@@ -302,3 +302,64 @@ def test_milstein_says_where_it_cannot_reach_its_order():
 def test_bad_input_is_refused(changes, message):
     with pytest.raises(InputError, match=message):
         particles.simulate(**{"x0": np.zeros((9, 2)), "drift": ["y", "-x"], "sigma": 1, "T": 1, "Nt": 100, **changes})
+
+
+@pytest.mark.parametrize(
+    ("x0", "drift", "T", "Nt"),
+    [
+        ([1, 0], ["y", "-x"], 100, 1000),  # The amplitude grows 145-fold, by only 0.5% a step.
+        ([1, 0], ["y", "-x - 0.12*y"], 100, 1000),  # The variance is 6 times too large.
+        ([1, 0], ["y", "x - x**3 - 0.05*y"], 300, 15_000),
+        ([1], ["-1000*x"], 1, 510),  # It is just stable, and the variance is 50 times too large.
+    ],
+)
+def test_a_step_that_undoes_the_damping_gets_a_warning_and_a_shorter_one_does_not(x0, drift, T, Nt):
+    arguments = {"T": T, "num_particles": 64}
+    with pytest.warns(SpeedproofWarning, match="too little damping"):
+        particles.simulate(x0, drift, 0.02, Nt=Nt, **arguments)
+    particles.simulate(x0, drift, 0.02, Nt=10 * Nt, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("x0", "drift"),
+    [([1, 1, 20], ["10*(y - x)", "x*(28 - z) - y", "x*y - 8/3*z"]), ([2, 0], ["y", "(1 - x**2)*y - x"])],
+)
+def test_an_attractor_gets_no_warning_about_its_damping(x0, drift):
+    run = particles.simulate(x0, drift, 0.5, T=200, Nt=20_000, num_particles=64)
+    assert np.abs(run.positions).max() < 60
+
+
+def test_exits_within_the_first_steps_get_a_warning():
+    # The true mean is 0.25, and steps of 1 give 0.67.
+    with pytest.warns(SpeedproofWarning, match="times of exit are inaccurate"):
+        particles.simulate(0.5, 0, 1, bounds=(0, 1), boundary="absorbing", T=100, Nt=100, num_particles=1000)
+
+
+@pytest.mark.parametrize("shape", [(200_000, 1), (2, 2), (50, 3)])
+def test_a_function_that_sets_a_parameter_against_the_axes_is_refused_before_the_run(shape):
+    k = np.linspace(0, 1, shape[0])
+    arguments = {"x0": np.ones(shape), "sigma": 0, "T": 1, "Nt": 1, "parameters": {"k": k}}
+    with pytest.raises(InputError, match=r"write k\[:, None\]"):
+        particles.simulate(drift=lambda x, k: -k * x, **arguments)
+    run = particles.simulate(drift=lambda x, k: -k[:, None] * x, **arguments)
+    np.testing.assert_allclose(run.positions[:, -1], 1 - k)
+
+
+def test_a_function_with_a_parameter_for_each_particle_may_need_all_of_them():
+    offsets = np.arange(30.0)
+    run = particles.simulate(np.zeros(30), lambda x, k: k * offsets, 0, T=1, Nt=1, parameters={"k": offsets})
+    np.testing.assert_allclose(run.positions[:, 0], offsets**2)
+
+
+@pytest.mark.parametrize(
+    ("x0", "drift", "message"),
+    [
+        ([0, np.nan], "-x", "to go on with the others"),
+        ([0], "-x / (T - t)", "doesn't know the run's T; give it in parameters"),
+        ([0], "-x + dW", "leave out dW"),
+        ([0], "(x > 0) & (x < 1)", r"write \* for 'and'"),
+    ],
+)
+def test_a_usual_slip_is_told_its_cure(x0, drift, message):
+    with pytest.raises(InputError, match=message):
+        particles.simulate(x0, drift, 1, T=1, Nt=1)

@@ -106,7 +106,7 @@ def simulate(
     -----
     SpeedproofWarning
         If the run diverges: a position became NaN or passed 1e60, or the step is too long to be stable. Also if
-        Milstein's scheme can't reach its order.
+        the step undoes the damping or is as long as the times of exit, or Milstein's scheme can't reach its order.
 
     Examples
     --------

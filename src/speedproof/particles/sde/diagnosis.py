@@ -1,4 +1,4 @@
-"""What a user must be told of a run: that it diverged, that its step is unstable, or that its scheme loses order."""
+"""What a user must be told of a run: that it diverged, that its step is too long, or that its scheme loses order."""
 
 import math
 from collections.abc import Iterator
@@ -16,6 +16,10 @@ _MEAN_SAMPLE_SIZE = 4096
 # A step is unstable if it amplifies a disturbance by this much more than the equation does: in one step, and in all.
 _MAX_STEP_GROWTH = 1.05
 _MAX_TOTAL_GROWTH = 10
+_MAX_LOST_DAMPING = 0.5  # Losing this fraction of its damping doubles an oscillator's variance.
+_ROUNDING_OF_RATES = 1e-4  # Of the central differences, as a fraction of the fastest rate.
+_MIN_STEPS_TO_EXIT = 2  # On average. Within a step, the time of exit is only interpolated.
+_MIN_EXITS = 100
 
 
 def find_faults(sde: Sde, outcome: Outcome) -> Iterator[str]:
@@ -34,6 +38,7 @@ def find_faults(sde: Sde, outcome: Outcome) -> Iterator[str]:
             )
     if not has_diverged:
         yield from _unstable_step(sde, outcome)
+    yield from _unresolved_exits(sde, outcome)
     yield from _lost_order(sde)
 
 
@@ -66,6 +71,40 @@ def _unstable_step(sde: Sde, outcome: Outcome) -> Iterator[str]:
         yield (
             f"the run diverges: dt = {sde.dt:.3g} is too long for a drift with a time scale of {1 / fastest:.3g}, so "
             f"each step amplifies errors {math.exp(typical):.3g} times. Raise Nt until dt is well below that scale."
+        )
+    else:
+        yield from _lost_damping(sde, rates)
+
+
+def _lost_damping(sde: Sde, rates: np.ndarray) -> Iterator[str]:
+    """Say if the steps undo the equation's damping, as they do for an oscillator with little friction.
+
+    Each step then adds too little to look unstable, but the energy builds up. The test compares how the equation and
+    the step shrink a volume of states. `rates` has the Jacobian's eigenvalues at each of some particles.
+    """
+    fastest = np.abs(rates).max(axis=1)
+    damping = -rates.real.sum(axis=1)
+    if (damping < -_ROUNDING_OF_RATES * fastest).any():
+        return  # Where the equation itself expands volumes, as on a limit cycle, something else bounds the motion.
+    with np.errstate(divide="ignore"):
+        lost = np.log(np.abs(1 + rates * sde.dt)).sum(axis=1) + damping * sde.dt
+    is_typical = np.median(lost - _MAX_LOST_DAMPING * damping * sde.dt) > 0
+    if is_typical and np.median(lost) * sde.steps > math.log(_MAX_TOTAL_GROWTH):
+        yield (
+            f"the particles spread too far: with dt = {sde.dt:.3g}, the steps add energy that the drift has too "
+            "little damping to remove. Raise Nt until the results no longer change."
+        )
+
+
+def _unresolved_exits(sde: Sde, outcome: Outcome) -> Iterator[str]:
+    """Say if all the particles have left within so few steps that their times of exit mean little."""
+    if sde.count < _MIN_EXITS or outcome.status.min() <= MOVING:
+        return
+    mean_time = outcome.stop_times.mean()
+    if 0 < mean_time < _MIN_STEPS_TO_EXIT * sde.dt:
+        yield (
+            f"the times of exit are inaccurate: their mean is {mean_time:.3g}, and one step is dt = {sde.dt:.3g}. "
+            "Raise Nt, or lower T."
         )
 
 

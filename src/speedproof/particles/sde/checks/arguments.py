@@ -54,8 +54,8 @@ def require_sde(
     values = require_parameters(parameters, axis_names, count)
 
     symbols = Symbols(axis_names, values)
-    checked_drift = _require_field("drift", drift, ndim, symbols, values)
-    checked_sigma = _require_sigma(sigma, ndim, symbols, values)
+    checked_drift = _require_field("drift", drift, points, symbols, values)
+    checked_sigma = _require_sigma(sigma, points, symbols, values)
     checked_averages = _require_averages(averages, symbols)
     checked_marginals = _require_marginals(marginals, symbols)
     sde = Sde(
@@ -125,15 +125,23 @@ def _require_start(x0: object, num_particles: object, ndim: int | None) -> tuple
             f"and {MAX_COORDINATES:,} coordinates in all.",
             arguments=("x0", "num_particles"),
         )
+    stopped = np.flatnonzero(np.isnan(points[:, 0]))
+    if len(stopped):
+        raise InputError(
+            f"x0[{stopped[0]}, 0] is nan, as it is in `positions` for a particle that has stopped; to go on with the "
+            "others, give x0[~np.isnan(x0[:, 0])].",
+            arguments=("x0",),
+        )
     return require_finite("x0", points), count
 
 
 def _require_field(
-    name: str, value: object, ndim: int, symbols: Symbols, parameters: Mapping[str, object]
+    name: str, value: object, points: np.ndarray, symbols: Symbols, parameters: Mapping[str, float | np.ndarray]
 ) -> tuple[Expression, ...] | FieldFunction:
     """Return the drift, or the noise's diagonal: a function, or an expression for each axis."""
     if callable(value):
-        return wrap_function(name, value, parameters)
+        return wrap_function(name, value, points, parameters)
+    ndim = points.shape[1]
     if not is_list(value):
         if name == "drift" and isinstance(value, str) and ndim > 1:
             raise InputError(
@@ -152,16 +160,16 @@ def _require_field(
 
 
 def _require_sigma(
-    sigma: object, ndim: int, symbols: Symbols, parameters: Mapping[str, object]
+    sigma: object, points: np.ndarray, symbols: Symbols, parameters: Mapping[str, float | np.ndarray]
 ) -> tuple[Expression, ...] | FieldFunction | np.ndarray:
     if not is_list(sigma) or not all(map(is_list, sigma)):
-        return _require_field("sigma", sigma, ndim, symbols, parameters)
+        return _require_field("sigma", sigma, points, symbols, parameters)
     if any(isinstance(entry, str) for row in sigma for entry in row):  # type: ignore[attr-defined]
         raise InputError(
             "a matrix for sigma must be of numbers. Formulas make a diagonal: give a list with one for each axis.",
             arguments=("sigma",),
         )
-    matrix = require_host_array("sigma", sigma)
+    matrix, ndim = require_host_array("sigma", sigma), points.shape[1]
     if matrix.ndim != 2 or len(matrix) != ndim or not 1 <= matrix.shape[1] <= MAX_AXES:
         raise InputError(
             f"sigma has shape {matrix.shape}; a matrix needs a row for each of the {ndim} axes, and a column for each "

@@ -31,6 +31,7 @@ FUNCTIONS = {
 
 _NUMPY_SPELLINGS = {"arctan": "atan", "arctan2": "atan2", "minimum": "min", "maximum": "max"}
 _CONSTANTS = {"pi": math.pi, "e": math.e}
+_RUN_NAMES = ("T", "dt", "Nt")
 _OPERATORS = {
     ast.Add: "add",
     ast.Sub: "subtract",
@@ -125,8 +126,12 @@ class FormulaReader:
     def _name(self, node: ast.Name) -> Expression:
         if node.id in self._names:
             return self._names[node.id]
+        if node.id == "dW":
+            raise self._error_at(node, "leave out dW, and give the formula that multiplies it as sigma.")
         if node.id in FUNCTIONS:
             raise self._error_at(node, f"{node.id} is a function; write {node.id}(...).")
+        if node.id in _RUN_NAMES:  # The nearest known name is t, which would run and be wrong.
+            raise self._error_at(node, f"a formula doesn't know the run's {node.id}; give it in parameters.")
         raise self._error_at(node, f"{unknown_name('name', node.id, self._names)} Your own names go in parameters.")
 
     def _signed(self, node: ast.UnaryOp, depth: int) -> Expression:
@@ -220,7 +225,7 @@ def _why_not_allowed(node: ast.expr) -> str:
         return "a formula has no indices; the axes have names, such as x1 and x2."
     if isinstance(node, ast.IfExp):
         return "write where(condition, a, b) in place of 'if'."
-    if isinstance(node, ast.BoolOp):
+    if isinstance(node, ast.BoolOp) or (isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)):
         return "a comparison is 1 or 0, so write * for 'and', and max(a, b) for 'or'."
     if isinstance(node, ast.Tuple | ast.List):
         return "a formula has one value. Give a list with a formula for each axis, and write decimals with a point."
