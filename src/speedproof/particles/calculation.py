@@ -13,9 +13,9 @@ from speedproof.core.records import Json
 from speedproof.device.arrays import require_host_array
 from speedproof.errors import InputError
 from speedproof.particles import checks
-from speedproof.particles.api.solve import _refuse_grid_options, _require_grid_problem
 from speedproof.particles.dispatch import Solver, open_solver
 from speedproof.particles.finite_volume import solver as grid_solver
+from speedproof.particles.finite_volume.checks import refuse_grid_options, require_grid_problem
 from speedproof.particles.finite_volume.domain import require_domain, require_sides
 from speedproof.particles.finite_volume.types import Domain
 from speedproof.particles.games.checks import flat_potential, require_costs, require_iteration
@@ -209,7 +209,7 @@ def build_calculation(settings: Settings) -> Calculation:
 def _require_problem(settings: Settings) -> Problem:
     shared = {key: getattr(settings, key) for key in ("bounds", "T", "sigma", "coefCT", "Nt")}
     if not settings.uses_grid:
-        _refuse_grid_options(settings.boundary, settings.obstacles, settings.exits, return_escaped=False)
+        refuse_grid_options(settings.boundary, settings.obstacles, settings.exits, return_escaped=False)
         return checks.require_problem(
             settings.m0,
             settings.U,
@@ -222,7 +222,7 @@ def _require_problem(settings: Settings) -> Problem:
         raise InputError(
             "method 'grid' follows no particles, so it has no trajectories.", arguments=("trajectories", "method")
         )
-    return _require_grid_problem(settings.m0, settings.U, **shared)
+    return require_grid_problem(settings.m0, settings.U, **shared)
 
 
 def _require_game(settings: Settings, problem: Problem, domain: Domain) -> GameProblem:
