@@ -20,7 +20,7 @@ A map of the package:
 - `network/`: a model's weights, and their padded layout for the fused back ends.
 - `io/`: model files, checkpoints, state dicts and trajectories. Models and files are checked here.
 - `command/`: what `speedproof painn predict`, `md` and `relax` do.
-- `workload.py`: PaiNN as a workload of the workflow.
+- `workload.py` and `jobs/`: PaiNN as a workload of the workflow, and its kinds of case.
 - `part_checks.py`: how `gpu-check` reaches the kernels of a model's optional parts.
 - `synthetic.py`: random weights, molecules and water.
 - `compat.py`: the module paths that older pickles name.
