@@ -1,8 +1,8 @@
-"""Energies, forces and stress from a PaiNN model, as SchNetPack defines it.
+"""Energies, forces and stress from a PaiNN model of SchNetPack or NeuralForceField.
 
 Load a model with `load_model` or `from_state_dict`. Then call `Model.predict`, or hand the model to ASE as a
-`Calculator`. An `Ensemble` of models works wherever one does. `relax` finds minima, and `Model.vibrations` their
-frequencies. `neighbor_list` offers the neighbour search by itself.
+`Calculator`. An `Ensemble` of models works wherever one does. `md` runs dynamics, `relax` finds minima, and
+`Model.vibrations` gives their frequencies. `neighbor_list` offers the neighbour search by itself.
 
 A map of the package:
 

@@ -113,14 +113,15 @@ class _KeptBackend:
             return Result.zeros(0, len(batch))
         if isinstance(skin, MemberSkin) and isinstance(self._target, Device):
             skin = skin.on_device
-        return self._open().evaluate(batch, skin)
+        return self.open().evaluate(batch, skin)
 
     def evaluate_on_device(self, batch: Batch, arrays: DeviceArrays) -> bool:
         if len(batch.numbers) == 0 or self._target is not arrays.device:
             return False
-        return cast(DeviceBackend, self._open()).evaluate_on_device(batch, arrays)
+        return cast(DeviceBackend, self.open()).evaluate_on_device(batch, arrays)
 
-    def _open(self) -> Backend:
+    def open(self) -> Backend:
+        """Return the back end itself."""
         key = (self._target, self._variant, self._dtype)
         backend = self._opened.get(key)
         if backend is None:

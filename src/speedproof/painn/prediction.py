@@ -36,12 +36,7 @@ class Prediction:
         energies[has_atoms] = np.add.reduceat(self.atom_energies, starts[:-1][has_atoms])
         return energies
 
-    @property
-    def stresses(self) -> np.ndarray:
-        """(structures, 3, 3): the stress of each structure, or NaN unless it is periodic on every axis."""
-        return self.stresses_in(np.where(self.batch.pbc.all(axis=1), np.abs(np.linalg.det(self.batch.cells)), np.nan))
-
     def stresses_in(self, volumes: np.ndarray) -> np.ndarray:
-        """Return the stresses for `volumes` in the model's units. `stress_volumes` has those of slabs and wires too."""
+        """Return (structures, 3, 3): each virial divided by its volume, which `stress_volumes` gives."""
         # A virial is symmetric but for rounding, which the mean with its transpose removes.
         return (self.virials + self.virials.transpose(0, 2, 1)) / (2 * volumes[:, None, None])

@@ -13,8 +13,10 @@ import pytest
 from ase import units
 from ase.constraints import FixAtoms
 
-from speedproof import InputError, cli
+from speedproof import InputError, cli, painn
+from speedproof.errors import SpeedproofWarning
 from speedproof.files.resume import SavedWork
+from speedproof.painn import synthetic
 from speedproof.painn.api.ensemble import Ensemble
 from speedproof.painn.api.md import md
 from speedproof.painn.api.relax import relax
@@ -223,3 +225,32 @@ def test_the_memory_of_the_energies_does_not_grow_with_the_steps():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
+
+
+@pytest.mark.parametrize("command", ["md in/two.xyz out.xyz --steps 2", "relax in/two.xyz out.xyz --max-steps 2"])
+def test_a_scaled_energy_gets_one_warning(tiny, command):
+    weights = synthetic.with_parts(tiny.weights, "energy_scale")
+    painn.Model(weights, energy_unit="eV", length_unit="angstrom").save("in/a.npz")
+    with pytest.warns(SpeedproofWarning, match="scales its energy by 2.5") as caught:
+        run(command)
+    assert sum(warning.category is SpeedproofWarning for warning in caught) == 1
+
+
+def test_missing_units_are_named_with_their_file_and_flag(tiny):
+    painn.Model(tiny.weights, energy_unit="eV").save("in/b.npz")
+    with pytest.raises(InputError, match=r"b\.npz: doesn't record its unit.* with --length-unit"):
+        run("md in/two.xyz out.xyz --add-model in/b.npz")
+    painn.Model(tiny.weights, energy_unit="eV").save("in/a.npz")
+    with pytest.raises(InputError, match=r"a\.npz: has no units of length"):
+        run("relax in/two.xyz out.xyz")
+
+
+def test_identical_replicas_get_a_note(caplog):
+    run("md in/crystal.xyz first.traj --steps 0")
+    command = "md first.traj md.traj --steps 3 --ensemble nve --replicas 2 --temperature-k 100,500"
+    run(f"{command} --new-momenta")
+    assert "identical" not in caplog.text
+    run(command)
+    assert "replicas are identical" in caplog.text
+    first, second = ase.io.read("md.traj", "-2:")
+    np.testing.assert_array_equal(first.positions, second.positions)

@@ -6,6 +6,8 @@ import ase.io
 import numpy as np
 import pytest
 
+from speedproof import painn
+
 from painn.painn_support import EXAMPLE_DATA, run_command
 from support import python, shared_data
 
@@ -43,3 +45,31 @@ def test_several_models_give_their_mean_and_spread(small, small_path, tiny, tmp_
 
     again, *_ = run_command(small_path, tmp_path / "o.xyz", tmp_path / "again.xyz", unit="meV")
     assert not any("spread" in name for name in (*again.info, *again.arrays))
+
+
+@pytest.mark.parametrize("target", ["out.xyz", "out.traj"])
+def test_slabs_and_wires_get_their_stress_also_after_a_skipped_frame(tiny, tmp_path, target):
+    model = painn.Model(tiny.weights, energy_unit="eV", length_unit="bohr")
+    model.save(tmp_path / "bohr.npz")
+    positions = [[0, 0, 0], [0.8, 0.3, 0.1]]
+    frames = [
+        ase.Atoms("CO", [[0, 0, 0]] * 2, cell=[5, 5, 5], pbc=True),
+        ase.Atoms("CO", positions, cell=[2, 2.2, 9], pbc=[True, True, False]),
+        ase.Atoms("CO", positions, cell=[2, 0, 0], pbc=[True, False, False]),
+        ase.Atoms("CO", positions, cell=[2, 2.2, 2.4], pbc=True),
+        ase.Atoms("CO", positions),
+    ]
+    ase.io.write(tmp_path / "in.traj", frames)
+    *periodic, molecule = run_command(
+        tmp_path / "bohr.npz", tmp_path / "in.traj", tmp_path / target, skip_bad_frames=True
+    )
+    assert "stress" not in molecule.calc.results
+    for written, atoms in zip(periodic, frames[1:4], strict=True):
+        energies = []
+        for strain in (1e-5, -1e-5):
+            stretched = atoms.copy()
+            stretched.positions[:, 0] *= 1 + strain
+            stretched.cell[0] *= 1 + strain
+            energies.append(model.predict(stretched, dtype="float64")[0][0])
+        expected = (energies[0] - energies[1]) / (2e-5 * atoms.cell.complete().volume)
+        assert written.get_stress()[0] == pytest.approx(expected, rel=1e-3)

@@ -378,6 +378,16 @@ def test_a_model_without_units_is_refused(tiny):
         md(painn.Model(tiny.weights), CARBON_MONOXIDE)
 
 
+@pytest.mark.parametrize(
+    ("given", "missing"), [({"energy_unit": "eV"}, "length"), ({"length_unit": "angstrom"}, "energy")]
+)
+def test_the_one_missing_unit_is_named(tiny, given, missing):
+    model = painn.Model(tiny.weights, **given)
+    assert f"an unknown unit of {missing}" in repr(model)
+    with pytest.raises(InputError, match=f"the model has no units of {missing},"):
+        md(model, CARBON_MONOXIDE)
+
+
 def test_dynamics_needs_neither_ase_nor_torch():
     code = """
         import sys

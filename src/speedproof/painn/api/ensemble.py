@@ -52,7 +52,7 @@ class Ensemble(ForceField):
     >>> from speedproof.painn import synthetic
     >>> rng = np.random.default_rng(0)
     >>> painn.Ensemble([painn.Model(synthetic.weights(rng, features=16, layers=2)) for _ in range(3)])
-    <Ensemble of 3 PaiNN models: cutoff 5, in unknown units and unknown units>
+    <Ensemble of 3 PaiNN models: cutoff 5, in unknown units>
     """
 
     def __init__(self, models: Iterable[Model]) -> None:
@@ -66,8 +66,7 @@ class Ensemble(ForceField):
         )
 
     def __repr__(self) -> str:
-        in_units = f"in {self.energy_unit or 'unknown units'} and {self.length_unit or 'unknown units'}"
-        return f"<Ensemble of {len(self.models)} PaiNN models: cutoff {self.cutoff:g}, {in_units}>"
+        return f"<Ensemble of {len(self.models)} PaiNN models: cutoff {self.cutoff:g}, in {self._describe_units()}>"
 
     @property
     def cutoff(self) -> float:

@@ -188,6 +188,13 @@ class ForceField(abc.ABC):
         """Fill the results in `arrays` without a copy to the host, or return False."""
         return False
 
+    def _describe_units(self) -> str:
+        if self.energy_unit is None and self.length_unit is None:
+            return "unknown units"
+        return (
+            f"{self.energy_unit or 'an unknown unit of energy'} and {self.length_unit or 'an unknown unit of length'}"
+        )
+
     @property
     def _lengths_per_angstrom(self) -> float:
         return 1 / units.ANGSTROM[self.length_unit or "angstrom"]
@@ -231,10 +238,39 @@ def require_ev_and_angstrom(model: object, user: str) -> tuple[float, float]:
         raise InputError(f"model is a {type(model).__name__}; give what painn.load_model returns, or a painn.Ensemble.")
     if model.energy_unit is None or model.length_unit is None:
         raise InputError(
-            f"the model has no units, and {user} needs eV and Å. Give those of its training data, as in "
-            "load_model(path, energy_unit='kcal/mol', length_unit='angstrom')."
+            f"the model has no {missing_units(model)}, and {user} needs eV and Å. Give those of its training data, "
+            "as in load_model(path, energy_unit='kcal/mol', length_unit='angstrom')."
         )
     return units.EV[model.energy_unit], units.ANGSTROM[model.length_unit]
+
+
+def missing_units(model: ForceField) -> str:
+    """Return, for a message, what a model lacks whose units aren't both known."""
+    if model.energy_unit is not None:
+        return "units of length"
+    if model.length_unit is not None:
+        return "units of energy"
+    return "units"
+
+
+def energy_scales(model: ForceField) -> set[float]:
+    """Return the factors by which the energy of a model, or of an ensemble's models, is scaled but not the forces."""
+    members: list[Any] = list(getattr(model, "models", [model]))
+    return {member.weights.energy_scale for member in members} - {1}
+
+
+def warn_of_scaled_energy(model: ForceField) -> None:
+    """Warn the caller of `md` or `relax` if the forces aren't the gradient of the energy."""
+    scales = energy_scales(model)
+    if scales:
+        factors = " and ".join(f"{scale:g}" for scale in sorted(scales))
+        warnings.warn(
+            f"the model scales its energy by {factors} but not its forces, so they aren't the gradient of that energy. "
+            "The atoms follow the forces, and the reported total energy isn't conserved in dynamics. "
+            "Check that the model's ScaleProperty was meant to leave the forces out.",
+            SpeedproofWarning,
+            stacklevel=3,
+        )
 
 
 def _require_one(structure: object) -> object:

@@ -16,8 +16,8 @@ from speedproof.device.base import Device
 from speedproof.device.dispatch import Target
 from speedproof.errors import InputError, SpeedproofWarning
 from speedproof.painn.api.ensemble import Ensemble
+from speedproof.painn.api.force_field import require_ev_and_angstrom, warn_of_scaled_energy
 from speedproof.painn.api.model import Model, make_dispatcher
-from speedproof.painn.atoms import units
 from speedproof.painn.dynamics.options import MAX_STEPS, Options, make_problem
 from speedproof.painn.dynamics.problem import Member, Potential
 from speedproof.painn.dynamics.results import Frame, Run, Stop, make_frame, make_run
@@ -113,7 +113,8 @@ def md(
     Warns
     -----
     SpeedproofWarning
-        If a replica blows up. It stops, `Run.stops` says when and why, and the others go on.
+        If a replica blows up. It stops, `Run.stops` says when and why, and the others go on. Also if the model scales
+        its energy but not its forces.
 
     Examples
     --------
@@ -152,6 +153,7 @@ def md(
     if on_frame is not None and frame_every is None and math.isinf(problem.settings.frame_spread):
         raise InputError("on_frame would never be called; give frame_every too.", arguments=("on_frame",))
     records = _allocate_records(steps // problem.settings.record_every + 1, len(problem.replicas))
+    warn_of_scaled_energy(model)
     frames: list[Frame] = []
     if on_frame is None:
         on_frame = frames.append
@@ -208,17 +210,13 @@ def warn_of_blow_ups(stops: list[Stop]) -> None:
 
 
 def _make_member(model: Model) -> Member:
-    if model.energy_unit is None or model.length_unit is None:
-        raise InputError(
-            "the model has no units, and dynamics needs eV and Å. Give those of its training data, as in "
-            "load_model(path, energy_unit='kcal/mol', length_unit='angstrom')."
-        )
+    ev_per_unit, angstrom_per_unit = require_ev_and_angstrom(model, "dynamics")
 
     def open_network(target: Target) -> Any:
         # The model keeps its back ends, since packing the weights takes as long as many steps of a small molecule.
-        return make_dispatcher(model, target, None).router.run(lambda kept: kept._open(), prefer_gpu=False)
+        return make_dispatcher(model, target, None).router.run(lambda kept: kept.open(), prefer_gpu=False)
 
-    return Member(model.weights, units.EV[model.energy_unit], units.ANGSTROM[model.length_unit], open_network)
+    return Member(model.weights, ev_per_unit, angstrom_per_unit, open_network)
 
 
 def _allocate_records(record_count: int, replica_count: int) -> np.ndarray:

@@ -92,7 +92,7 @@ class Model(ForceField):
 
     def __repr__(self) -> str:
         sizes = f"{self.weights.features} features, {len(self.weights.layers)} layers, cutoff {self.cutoff:g}"
-        return f"<PaiNN: {sizes}, in {self.energy_unit or 'unknown units'} and {self.length_unit or 'unknown units'}>"
+        return f"<PaiNN: {sizes}, in {self._describe_units()}>"
 
     @property
     def cutoff(self) -> float:

@@ -10,7 +10,7 @@ from speedproof.core.arguments import MAX_VALUE, require_choice, require_int, re
 from speedproof.device.base import Device
 from speedproof.errors import InputError, SpeedproofWarning
 from speedproof.painn.api.ensemble import Ensemble
-from speedproof.painn.api.force_field import require_ev_and_angstrom
+from speedproof.painn.api.force_field import energy_scales, require_ev_and_angstrom, warn_of_scaled_energy
 from speedproof.painn.api.model import Model, make_dispatcher
 from speedproof.painn.atoms import units
 from speedproof.painn.dynamics.relax.types import (
@@ -83,6 +83,11 @@ def relax(
         If an option is out of range or the model has no units. Also for a structure that the model can't take as it
         is given, as in `Model.predict`, or that has another kind of constraint.
 
+    Warns
+    -----
+    SpeedproofWarning
+        If a structure doesn't converge, or the model scales its energy but not its forces.
+
     Examples
     --------
     >>> import numpy as np
@@ -119,6 +124,7 @@ def relax(
     system = make_system(structures)
     if options.relax_cell and len(system.batch) > 0 and not system.batch.pbc.any():
         raise InputError("relax_cell is set, but no structure is periodic; set their pbc.", arguments=("relax_cell",))
+    warn_of_scaled_energy(model)
 
     from speedproof.painn.dynamics.relax.driver import Potential, relax_system  # It imports Numba.
 
@@ -128,6 +134,7 @@ def relax(
         angstrom_per_unit=angstrom_per_unit,
         cutoff_angstrom=model.cutoff * angstrom_per_unit,
         has_spread=isinstance(model, Ensemble),
+        has_scaled_energy=bool(energy_scales(model)),
     )
     done = relax_system(potential, system, options, on_frame)
     if not done.converged.all():

@@ -6,6 +6,7 @@ outputs again from those, and then takes the remaining steps.
 
 import base64
 import io
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
 MAX_REPLICAS = 10**6
 _STATE_VERSION = 1
 _ARRAYS_PER_WINDOW = 7
+
+log = logging.getLogger("speedproof")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +113,12 @@ def _make_simulation(inputs: Inputs, options: Options) -> Simulation:
     if options.new_momenta:
         for atoms in inputs.structures:
             atoms.arrays.pop("momenta", None)
+    has_momenta = any(atoms.has("momenta") for atoms in inputs.structures)
+    if has_momenta and options.replicas > 1 and options.dynamics.ensemble == "nve":
+        log.warning(
+            "the input has momenta and nve has no noise, so a structure's replicas are identical, whatever their "
+            "temperatures. Give --new-momenta to make them differ."
+        )
     replicas = [atoms for atoms in inputs.structures for _ in range(options.replicas)]
     dynamics = options.dynamics
     counts = (options.replicas, len(replicas))

@@ -12,6 +12,7 @@ import numpy as np
 from speedproof.core.packages import require_package
 from speedproof.errors import InputError, MissingPackageError
 from speedproof.painn.api.ensemble import Ensemble
+from speedproof.painn.api.force_field import missing_units, warn_of_scaled_energy
 from speedproof.painn.api.model import Model
 from speedproof.painn.atoms import units
 from speedproof.painn.atoms.limits import StructureError
@@ -92,7 +93,7 @@ def load_inputs(model_path: Path, source: Path, options: CommonOptions, *, has_s
     model = load_models(model_path, options)
     if model.energy_unit is None or model.length_unit is None:
         raise InputError(
-            f"{model_path}: has no units; give those of its training data, "
+            f"{model_path}: has no {missing_units(model)}; give those of its training data, "
             "as in --energy-unit kcal/mol --length-unit angstrom."
         )
     structures = list(read_frames(source, options.file_format, parse_elements(options.elements)))
@@ -100,6 +101,7 @@ def load_inputs(model_path: Path, source: Path, options: CommonOptions, *, has_s
     for atoms in structures:
         drop_labels(atoms)
         formulas.add(atoms)
+    warn_of_scaled_energy(model)
     return Inputs(model, structures, formulas, energy_unit)
 
 

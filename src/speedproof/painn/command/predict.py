@@ -20,6 +20,7 @@ from speedproof.painn.api.model import make_dispatcher
 from speedproof.painn.atoms import units
 from speedproof.painn.atoms.limits import StructureError
 from speedproof.painn.atoms.structures import make_batch
+from speedproof.painn.atoms.volumes import stress_volumes
 from speedproof.painn.command.formulas import Formulas
 from speedproof.painn.command.inputs import CommonOptions, input_files, load_models
 from speedproof.painn.io.formats.elements import parse_elements
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from ase import Atoms
 
 _BATCH_ATOMS = 4096
-_STATE_VERSION = 2
+_STATE_VERSION = 3
 _MAX_SKIPPED_KEPT = 20
 
 log = logging.getLogger("speedproof")
@@ -226,10 +227,12 @@ class _Job:
                     self._evaluate([frames[index]], first_frame + index)
                 except StructureError as fault:
                     faults[index] = fault.cause
-            prediction = self._evaluate([frames[index] for index in good if not faults[index]], first_frame)
+            good = [index for index in good if not faults[index]]
+            prediction = self._evaluate([frames[index] for index in good], first_frame)
 
         energy = self._energy_factor
         length = units.ANGSTROM[self._model.length_unit or "angstrom"]
+        volumes = stress_volumes([frames[index] for index in good], prediction.batch.scaled(length))
         energy_spreads = force_spreads = np.zeros(0)
         if prediction.energy_spread is not None and prediction.force_spread is not None:
             energy_spreads = prediction.energy_spread * energy
@@ -237,7 +240,7 @@ class _Job:
         return _Predictions(
             energies=prediction.energies * energy,
             forces=prediction.forces * (energy / length),
-            stresses=prediction.stresses * (energy / length**3),
+            stresses=prediction.stresses_in(volumes) * energy,
             energy_spreads=energy_spreads,
             force_spreads=force_spreads,
             faults=np.array(faults),
@@ -306,7 +309,7 @@ class _Job:
             raise InputError(f"its energies are in {stated_unit}, as its energy_unit says; give --unit {stated_unit}.")
         results = {"energy": energy, "forces": forces}
         self._comparison.add(atoms, results)
-        if atoms.pbc.all():
+        if atoms.pbc.any():
             results["stress"] = stress.ravel()[VOIGT_ORDER]
         set_labels_aside(atoms)
         atoms.info["energy_unit"] = self._output_unit or "unknown"

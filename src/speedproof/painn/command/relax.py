@@ -82,7 +82,7 @@ def run_relax(
 
         arguments = {name: getattr(options, name) for name in _LIBRARY_ARGUMENTS}
         with warnings.catch_warnings():
-            # `relax` warns its caller of the structures that didn't converge, which the summary lists.
+            # The summary lists the structures that didn't converge, and `load_inputs` has warned of a scaled energy.
             warnings.filterwarnings("ignore", category=SpeedproofWarning, module=__name__)
             done = relax(
                 replay.with_saved_answers(inputs.model, saved), inputs.structures, on_frame=on_frame, **arguments

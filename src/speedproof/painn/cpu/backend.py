@@ -64,7 +64,7 @@ def _thread_buffer(name: str, size: int) -> np.ndarray:
     return buffer
 
 
-def _edge_buffers(atom_count: int, pair_count: int) -> tuple[np.ndarray, ...]:
+def make_edge_buffers(atom_count: int, pair_count: int) -> tuple[np.ndarray, ...]:
     """Return room for the stops, links, geometry, gradients and lengths of `EdgeArrays`."""
     # For each pair, the last four have 2, 4, 4 and 1 values of four bytes.
     buffer = _thread_buffer("edges", 11 * pair_count)
@@ -87,10 +87,10 @@ class CpuBackend:
 
         self._packed = pack_weights(weights, uses_blas)
         self._network = self._packed.network
-        self._network_fields = tuple(self._network)
-        self._program = make_program(self._network.layers)
-        self._arena_values_per_atom = self._network.features * (SHARED_PLANES + PLANES_PER_LAYER * self._network.layers)
-        self._scratch_values = SCRATCH_ROWS * BLOCK_ATOMS * self._network.widest_layer
+        self.network_fields = tuple(self._network)
+        self.program = make_program(self._network.layers)
+        self.arena_values_per_atom = self._network.features * (SHARED_PLANES + PLANES_PER_LAYER * self._network.layers)
+        self.scratch_values = SCRATCH_ROWS * BLOCK_ATOMS * self._network.widest_layer
 
     def evaluate(self, batch: Batch, skin: Skin | None) -> Result:
         """Return the energies, forces and virials of a batch."""
@@ -99,14 +99,14 @@ class CpuBackend:
         result = Result.zeros(len(batch.numbers), len(batch))
         slot_energies = np.empty(len(batch.numbers))
         run = self._make_runner(batch, neighbors, (slot_energies, result.forces, result.virials))
-        self._schedule(batch, self._seconds_per_atom(len(neighbors.pairs) / len(batch.numbers)), run)
+        self._schedule(batch, self.seconds_per_atom(len(neighbors.pairs) / len(batch.numbers)), run)
         result.atom_energies[neighbors.order] = slot_energies
         return result
 
     def _make_runner(self, batch: Batch, neighbors: NeighborList, outputs: tuple[np.ndarray, ...]) -> StepRunner:
         atom_count = len(batch.numbers)
         pair_count = len(neighbors.pairs)
-        check_memory(batch, pair_count, 4 * self._arena_values_per_atom * atom_count + _BYTES_PER_EDGE * pair_count)
+        check_memory(batch, pair_count, 4 * self.arena_values_per_atom * atom_count + _BYTES_PER_EDGE * pair_count)
 
         inputs = (
             batch.positions,
@@ -117,12 +117,12 @@ class CpuBackend:
             neighbors.offsets,
             neighbors.pairs,
         )
-        edge_buffers = _edge_buffers(atom_count, pair_count)
+        edge_buffers = make_edge_buffers(atom_count, pair_count)
 
         def run(steps: np.ndarray, group_start: int, group_size: int, arena: np.ndarray, start: int, stop: int) -> None:
             ranges = (group_start, group_size, start, stop)
-            work_buffers = (arena, _thread_buffer("scratch", self._scratch_values))
-            if not run_steps(self._network_fields, steps, ranges, inputs, edge_buffers, work_buffers, outputs):
+            work_buffers = (arena, _thread_buffer("scratch", self.scratch_values))
+            if not run_steps(self.network_fields, steps, ranges, inputs, edge_buffers, work_buffers, outputs):
                 raise find_overlap_error(batch)
 
         return run
@@ -135,7 +135,8 @@ class CpuBackend:
             skin.store(self, batch, neighbors)
         return neighbors
 
-    def _seconds_per_atom(self, pairs_per_atom: float) -> float:
+    def seconds_per_atom(self, pairs_per_atom: float) -> float:
+        """Return a rough time for one atom on one core, by which work is divided."""
         features = self._network.features
         per_feature = _SECONDS_PER_SQUARED_FEATURE * features + _SECONDS_PER_EDGE_FEATURE * pairs_per_atom
         return self._network.layers * features * per_feature
@@ -167,14 +168,14 @@ class CpuBackend:
 
         def run_groups(start: int, stop: int) -> None:
             for group_start, size in small_groups[start:stop]:
-                arena = _thread_buffer("arena", size * self._arena_values_per_atom)
-                run(self._program.steps, group_start, size, arena, 0, size)
+                arena = _thread_buffer("arena", size * self.arena_values_per_atom)
+                run(self.program.steps, group_start, size, arena, 0, size)
 
         run_ranges(run_groups, len(small_groups), seconds)
 
     def _run_shared(self, group_start: int, size: int, seconds: float, run: StepRunner) -> None:
         """Run the program on one group with all threads, in phases that each end with a barrier."""
-        arena = _thread_buffer("arena", size * self._arena_values_per_atom)
+        arena = _thread_buffer("arena", size * self.arena_values_per_atom)
         atoms_per_task = BLOCK_ATOMS
         if size < thread_count() * BLOCK_ATOMS:  # Whole blocks would leave some threads without work.
             atoms_per_task = BLOCK_ATOMS // 4
@@ -182,14 +183,14 @@ class CpuBackend:
         def run_tasks(steps: np.ndarray, start: int, stop: int) -> None:
             run(steps, group_start, size, arena, start * atoms_per_task, min(stop * atoms_per_task, size))
 
-        codes = self._program.steps[:, 0].tolist()
+        codes = self.program.steps[:, 0].tolist()
         for start, stop in _split_into_phases(codes):
             is_light = codes[stop - 1] in (EDGES, EMBEDDING) and seconds < _MIN_SECONDS_FOR_LIGHT_STEPS
             phase_seconds = seconds
             if is_light or codes[start] == FORCES:  # The forces are scattered, which only one thread may do.
                 phase_seconds = 0
-            work = functools.partial(run_tasks, self._program.steps[start:stop])
-            with stages.stage(self._program.stage_names[start]):
+            work = functools.partial(run_tasks, self.program.steps[start:stop])
+            with stages.stage(self.program.stage_names[start]):
                 run_ranges(work, math.ceil(size / atoms_per_task), phase_seconds)
 
 
@@ -201,8 +202,8 @@ class CpuDipoles(CpuBackend):
         self._head = head
         self._layer_count = len(weights.layers)
         self._last_step = [UPDATE, self._layer_count - 1]
-        stop = self._program.steps.tolist().index(self._last_step) + 1
-        self._program = Program(self._program.steps[:stop], self._program.stage_names[:stop])
+        stop = self.program.steps.tolist().index(self._last_step) + 1
+        self.program = Program(self.program.steps[:stop], self.program.stage_names[:stop])
 
     def polarize(self, batch: Batch) -> Polarization:
         """Return each atom's charge and dipole."""
@@ -223,7 +224,7 @@ class CpuDipoles(CpuBackend):
                 s[slots] = arena[S * size * F :][start * F : stop * F].reshape(-1, F)
                 v[slots] = arena[first_plane_of_v * size * F :][start * 3 * F : stop * 3 * F].reshape(-1, 3, F)
 
-        self._schedule(batch, self._seconds_per_atom(len(neighbors.pairs) / atom_count), run_and_keep)
+        self._schedule(batch, self.seconds_per_atom(len(neighbors.pairs) / atom_count), run_and_keep)
         return apply_dipole_head(self._head, s, v, neighbors.order)
 
 

@@ -133,8 +133,8 @@ class CpuBackend:
             units_per_angstrom=np.array([1 / member.angstrom_per_unit for member in members]),
         )
         self._models = [cast(network_backend.CpuBackend, member.open_network("cpu")) for member in members]
-        fields = [model._network_fields for model in self._models]
-        programs = [model._program.steps for model in self._models]
+        fields = [model.network_fields for model in self._models]
+        programs = [model.program.steps for model in self._models]
         self._networks = Networks(
             fields[0], pack_tuples(fields), np.concatenate(programs), np.cumsum([0, *map(len, programs)])
         )
@@ -154,7 +154,7 @@ class CpuBackend:
         separate_seconds = 0.0
         for group in self._regroup(running, atom_count, threads):
             size = len(group.batch.numbers)
-            seconds = size * self._models[0]._seconds_per_atom(group.pair_count / size)
+            seconds = size * self._models[0].seconds_per_atom(group.pair_count / size)
             # A replica with well over one thread's share of the atoms would leave the other threads idle.
             is_large = seconds > _MIN_SHARED_SECONDS and size * threads > 1.5 * atom_count
             if is_large or stages.is_recording():
@@ -212,7 +212,7 @@ class CpuBackend:
                     group.layout,
                     group.neighbors,
                     max_pair_count(),
-                    network_backend._edge_buffers(len(group.batch.numbers), len(group.neighbors.pairs)),
+                    network_backend.make_edge_buffers(len(group.batch.numbers), len(group.neighbors.pairs)),
                     self._work_buffers(group.largest_part),
                     step,
                     state.step,
@@ -261,8 +261,8 @@ class CpuBackend:
         """Return this thread's arena and scratch space, with room for any of the models."""
         kept = self._thread_buffers
         if getattr(kept, "atom_count", 0) < atom_count:
-            arena_values = atom_count * max(model._arena_values_per_atom for model in self._models)
-            scratch_values = max(model._scratch_values for model in self._models)
+            arena_values = atom_count * max(model.arena_values_per_atom for model in self._models)
+            scratch_values = max(model.scratch_values for model in self._models)
             kept.buffers = (aligned_empty((arena_values,), np.float32), aligned_empty((scratch_values,), np.float32))
             kept.atom_count = atom_count
         return kept.buffers

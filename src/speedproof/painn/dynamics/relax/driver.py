@@ -43,6 +43,8 @@ class Potential:
         Takes a batch in Å, and answers in the model's units.
     ev_per_unit, angstrom_per_unit
         The sizes of those units.
+    has_scaled_energy
+        Whether the energy has a factor that the forces lack, so that they aren't its gradient.
     """
 
     evaluate: Callable[[Batch], Prediction]
@@ -50,6 +52,7 @@ class Potential:
     angstrom_per_unit: float
     cutoff_angstrom: float
     has_spread: bool
+    has_scaled_energy: bool
 
 
 def relax_system(
@@ -101,7 +104,13 @@ class _Group:
         self._is_free = system.is_free[system.batch.starts[start] : system.batch.starts[stop]]
         self._state = make_state(self._batch, self._is_free, volumes, options)
         self._uses_lbfgs = options.method == "lbfgs"
-        self._settings = (self._uses_lbfgs, options.fmax, options.pressure, options.max_move)
+        self._settings = (
+            self._uses_lbfgs,
+            potential.has_scaled_energy,
+            options.fmax,
+            options.pressure,
+            options.max_move,
+        )
         self._steps = np.zeros(len(self._batch), np.int64)
         self._refusals: dict[int, str] = {}
         self._bonds = (np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))

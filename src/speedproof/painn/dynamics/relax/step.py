@@ -143,7 +143,7 @@ def take_steps(
     `moving` has their indices, and their batch's starts, positions and cells. The last two are overwritten.
     `answer` has their energies, forces, virials and largest force spreads, in eV and Å. All these arrays are flat.
     """
-    uses_lbfgs, fmax, pressure, max_move = settings
+    uses_lbfgs, has_scaled_energy, fmax, pressure, max_move = settings
     state = State(*state_fields)
     indices, starts, all_positions, all_cells = moving
     energies, all_forces, virials, force_spreads = answer
@@ -172,6 +172,9 @@ def take_steps(
         elif uses_lbfgs:
             lbfgs.remember_move(record, one.memory, one.move, one.gradient, gradient)
             slope = inner(gradient, one.move)
+            if has_scaled_energy:
+                # Such an energy can rise where the forces lead, so the trapezoid rule gives the change from the slopes.
+                enthalpy = record.enthalpy + (inner(one.gradient, one.move) + slope) / 2
             is_kept = lbfgs.judge_move(record, enthalpy, slope, _move_length(record, one.move), max_move)
 
         if is_kept:
