@@ -103,6 +103,7 @@ def test_other_ways_to_run_the_model_give_the_same_steps(tiny, options):
     assert_same_run(md(tiny, structures, 3, **options), md(tiny, structures, 3, backend="cpu"), atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:the model scales its energy")
 @pytest.mark.parametrize("name", ["nff_srtio3", "spk_bessel", "spk_dipole", "spk_scaled", "spk_zbl"])
 def test_the_compiled_loop_has_every_part_of_a_model(name):
     path = shared_data(f"painn/checkpoints/{name}.pt")
