@@ -135,7 +135,7 @@ DEVICE Plan make_plan(const Setup& setup, const Moments& seen, const double* cen
 //
 // Then one thread makes the plan, if `plans` is given; the one after the last batch counts. If `finds_centres` is set,
 // the entries are `CentreSums`, and that thread writes the frame's entry of `centres` instead.
-extern "C" __global__ void __launch_bounds__(MOMENT_WORDS * MAX_TILE_READERS)
+extern "C" __global__ void __launch_bounds__(MOMENT_WORDS * MAX_TILE_READERS, 1)
 make_plans(const double* __restrict__ tables, const double* __restrict__ tile_moments, int tiles, int first,
            int is_first_batch, int finds_centres, double* centres, double* moments, double* __restrict__ plans) {
     __shared__ double parts[MOMENT_WORDS * MAX_TILE_READERS];
