@@ -22,7 +22,6 @@ HEADLINE_BENCHMARKS = (
     "particles_simulate",
     "painn_peer",
     "painn_md",
-    "painn_md",
     "spectra_speed",
     "grids_speed",
 )
