@@ -19,7 +19,7 @@ pytestmark = pytest.mark.emulator
 uses_bare_run = pytest.mark.xdist_group("bare_gpu_check")
 uses_stand_in_run = pytest.mark.xdist_group("stand_in_gpu_check")
 # Only the scale `kernels` has these cases, so no job counts their work. Their workloads' tests check the bounds.
-ONLY_VALIDATED = {"maxsim_tiny": "fde", "search_tiny": "fde", "md_tiny": "painn"}
+ONLY_VALIDATED = {"maxsim_tiny": "fde", "md_tiny": "painn", "search_tiny": "fde"}
 
 
 @uses_bare_run
