@@ -96,7 +96,7 @@ def require_array(name: str, value: object) -> np.ndarray | DeviceArray:
     return require_host_array(name, value)
 
 
-def _require_finite(name: str, array: np.ndarray | DeviceArray) -> np.ndarray | DeviceArray:
+def require_host_or_device_finite(name: str, array: np.ndarray | DeviceArray) -> np.ndarray | DeviceArray:
     """Check the values of a result of `require_array`. Those on a device come to the host only to name a bad one."""
     device = device_of(array)
     if device is None:
@@ -119,7 +119,7 @@ def require_host_or_device_field(name: str, value: object, min_nodes: int) -> np
             f"{name} has shape {array.shape}; give one value for each node of a 1-D or 2-D grid.", arguments=(name,)
         )
     check_nodes(name, array.shape, min_nodes)
-    return _require_finite(name, array)
+    return require_host_or_device_finite(name, array)
 
 
 def require_density(name: str, value: object, min_nodes: int) -> np.ndarray:
@@ -149,7 +149,7 @@ def require_frames(name: str, value: object, shape: tuple[int, ...], Nt: object)
         raise _wrong_frames_error(name, array.shape, shape, steps)
     # The size comes first, since the conversion to float64 may copy the array.
     check_result_size(len(array) - 1, shape)
-    return _require_finite(name, array)
+    return require_host_or_device_finite(name, array)
 
 
 def _wrong_frames_error(name: str, actual: tuple[int, ...], shape: tuple[int, ...], steps: int | None) -> InputError:

@@ -11,7 +11,6 @@ from speedproof.device.dispatch import device_of
 from speedproof.errors import InputError
 from speedproof.particles import checks
 from speedproof.particles.api.callers import as_kind_of
-from speedproof.particles.cuda import arrays
 from speedproof.particles.kde.domain import Domain
 from speedproof.particles.kde.estimate import ScatteredEstimator
 from speedproof.particles.kde.types import WeightedSamples
@@ -128,15 +127,10 @@ def _require_rows(name: str, array: np.ndarray | DeviceArray, ndim: int | None) 
 
 
 def _check_finite(name: str, rows: np.ndarray | DeviceArray) -> None:
-    """Refuse a bad value. Rows that are on a device come to the host only to name it."""
-    device = device_of(rows)
-    if device is not None:
-        if (np.abs(arrays.extent(device, rows)) <= MAX_VALUE).all():
-            return
-        rows = device.download(rows)
+    """Refuse a bad value. In 1-D, the message gives it a single index."""
     if rows.shape[1] == 1:
-        rows = rows[:, 0]
-    require_finite(name, rows)
+        rows = rows.reshape(len(rows))
+    checks.require_host_or_device_finite(name, rows)
 
 
 def _require_weights(weights: object, positions: np.ndarray | DeviceArray) -> np.ndarray | None:

@@ -6,21 +6,14 @@ import numpy as np
 
 from speedproof.cpu.jit import helper, kernel, reduction
 from speedproof.cpu.pointers import Pointer, scratch
-from speedproof.cpu.simd import cast_like, multiply_add
+from speedproof.cpu.simd import cast_like
 from speedproof.particles.cpu.geometry import Axis
 from speedproof.particles.numerics.constants import CENTRE_NUDGE, MIN_RESULTANT, TIE_TURN, TILE
+from speedproof.particles.numerics.polynomial import polynomial
 
 # Taylor series in the angle's square, the highest power first. Within a quarter turn they are right to 1e-11.
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(8)))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in reversed(range(9)))
-
-
-@helper
-def _polynomial(coefficients: tuple[float, ...], x: float) -> float:
-    value = coefficients[0]
-    for index in range(1, len(coefficients)):
-        value = multiply_add(value, x, coefficients[index])
-    return value
 
 
 @reduction
@@ -30,8 +23,8 @@ def _sum_directions(axis: Axis, x: Pointer, weights: Pointer | None, count: int)
     for i in range(count):
         turns = (x[i] - axis.low) / axis.period
         half_angle = math.pi * (turns - np.floor(turns) - 0.5)
-        sine = half_angle * _polynomial(_SINE, half_angle * half_angle)
-        cosine = _polynomial(_COSINE, half_angle * half_angle)
+        sine = half_angle * polynomial(_SINE, half_angle * half_angle)
+        cosine = polynomial(_COSINE, half_angle * half_angle)
         weight = 1.0
         if weights is not None:
             weight = weights[i]

@@ -15,6 +15,7 @@ from speedproof.cpu.pointers import Pointer, advance, data_pointer, scratch
 from speedproof.cpu.simd import multiply_add
 from speedproof.particles.numerics.constants import TILE
 from speedproof.particles.numerics.kernel_types import Real
+from speedproof.particles.numerics.polynomial import polynomial
 
 GROUPS = TILE // 4
 """The calls of Philox that give one tile its noise for one step and axis."""
@@ -34,14 +35,6 @@ _COSINE = tuple(np.float32((-1) ** k / math.factorial(2 * k)) for k in reversed(
 
 
 @helper
-def _polynomial(coefficients: tuple[np.float32, ...], x: np.float32) -> np.float32:
-    value = coefficients[0]
-    for index in range(1, len(coefficients)):
-        value = multiply_add(value, x, coefficients[index])
-    return value
-
-
-@helper
 def _minus_two_log(word: np.int32) -> np.float32:
     """Return -2 log u, for the uniform number u that the low 31 bits of a random word give."""
     # Write u as m 2^e with m near 1; then log m is 2 atanh((m - 1) / (m + 1)).
@@ -50,7 +43,7 @@ def _minus_two_log(word: np.int32) -> np.float32:
     exponent = np.int32(np.int32(bits - _SQRT_HALF_BITS) >> 23)
     mantissa = np.int32(bits - (exponent << 23)).view(np.float32)
     ratio = (mantissa - np.float32(1)) / (mantissa + np.float32(1))
-    series = ratio * _polynomial(_LOG, ratio * ratio)
+    series = ratio * polynomial(_LOG, ratio * ratio)
     return multiply_add(np.float32(exponent), -2 * math.log(2), series)
 
 
@@ -62,10 +55,10 @@ def normal_pair(radial: np.int32, angular: np.int32) -> tuple[Real, Real]:
     # The angle covers only a half turn, where the series are accurate. The spare sign bit of `radial` picks the half.
     angle = np.float32(angular) * np.float32(math.pi / 2**32)
     square = angle * angle
-    sine_part = radius * (angle * _polynomial(_SINE, square))
+    sine_part = radius * (angle * polynomial(_SINE, square))
     if radial < 0:
         radius = -radius
-    return sine_part, radius * _polynomial(_COSINE, square)
+    return sine_part, radius * polynomial(_COSINE, square)
 
 
 @helper

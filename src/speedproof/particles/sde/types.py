@@ -98,6 +98,16 @@ class Sde:
         """The number of records: one every `record_every` steps, and one at the end."""
         return math.ceil(self.steps / self.record_every) + 1
 
+    @property
+    def moment_count(self) -> int:
+        """The values of a tile's record: its moving particles, their mean, a triangle of products, and the sums."""
+        return 1 + self.ndim + self.ndim * (self.ndim + 1) // 2 + len(self.averages)
+
+    @property
+    def node_count(self) -> int:
+        """The nodes of all the marginals together."""
+        return sum(len(marginal.nodes) for marginal in self.marginals.values())
+
     def recorded_frames(self) -> np.ndarray:
         """Return the number of steps before each record."""
         return np.minimum(np.arange(self.record_count) * self.record_every, self.steps)
@@ -131,13 +141,12 @@ class Records:
     def zeros(cls, sde: Sde) -> "Records":
         """Return the records of no particles."""
         records = sde.record_count
-        nodes = sum(len(marginal.nodes) for marginal in sde.marginals.values())
         return cls(
             moving=np.zeros(records),
             mean=np.zeros((records, sde.ndim)),
             products=np.zeros((records, sde.ndim, sde.ndim)),
             sums=np.zeros((records, len(sde.averages))),
-            counts=np.zeros((records, nodes), np.int64),
+            counts=np.zeros((records, sde.node_count), np.int64),
         )
 
 

@@ -238,8 +238,7 @@ def _require_marginals(marginals: object, symbols: Symbols) -> dict[str, Margina
 
 
 def _check_record_size(sde: Sde) -> None:
-    nodes = sum(len(marginal.nodes) for marginal in sde.marginals.values())
-    values = sde.record_count * (2 + sde.ndim + sde.ndim**2 + len(sde.averages) + nodes)
+    values = sde.record_count * (2 + sde.ndim + sde.ndim**2 + len(sde.averages) + sde.node_count)
     if values > MAX_RECORDED_VALUES:
         raise InputError(
             f"{sde.record_count:,} records would hold {values:,} values; the limit is {MAX_RECORDED_VALUES:,}. "

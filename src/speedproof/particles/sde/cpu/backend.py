@@ -14,7 +14,7 @@ from speedproof.particles.numerics.constants import MAX_PIECE_VALUES, TILE
 from speedproof.particles.sde.cpu import kernels
 from speedproof.particles.sde.cpu.codegen import compile_program
 from speedproof.particles.sde.cpu.kernels import Batch, Plan, Window
-from speedproof.particles.sde.cpu.records import merge_moments, moment_count
+from speedproof.particles.sde.cpu.records import merge_moments
 from speedproof.particles.sde.step import build_programs
 from speedproof.particles.sde.types import MOVING, PADDING, Outcome, PathWriter, Records, Sde, first_parameter_column
 from speedproof.particles.types import PathPiece
@@ -111,7 +111,7 @@ class _Run:
     def _windows(self, tiles: int) -> Iterator[range]:
         """Yield runs of frames that take little time, and whose records take little memory."""
         sde = self._sde
-        record_values = tiles * moment_count(sde.ndim, len(sde.averages)) + self._outcome.records.counts.shape[1]
+        record_values = tiles * sde.moment_count + sde.node_count
         max_records = _MAX_WINDOW_VALUES // record_values
         if self._write_paths is not None:
             max_records = min(max_records, MAX_PIECE_VALUES // (tiles * TILE * sde.ndim))
@@ -132,7 +132,7 @@ class _Run:
         paths = np.empty((0, 0, 0))
         if self._write_paths is not None:
             paths = np.empty((due_count, tiles * TILE, sde.ndim))
-        moments = np.zeros((due_count, tiles, moment_count(sde.ndim, len(sde.averages))))
+        moments = np.zeros((due_count, tiles, sde.moment_count))
         window = Window(due.start, moments, records.counts[due], paths)
 
         if not sde.means:

@@ -9,11 +9,6 @@ from speedproof.particles.numerics.constants import TILE
 from speedproof.particles.sde.types import MAX_AXES, MOVING
 
 
-def moment_count(ndim: int, average_count: int) -> int:
-    """Return the number of values that `sum_moments` writes."""
-    return 1 + ndim + ndim * (ndim + 1) // 2 + average_count
-
-
 @helper
 def _sum_deviations(a: Pointer, b: Pointer, origin: int, weights: Pointer, is_weighted: bool) -> tuple[float, float]:
     """Return the sums of `a - a[origin]` and of its product with `b - b[origin]`.

@@ -11,7 +11,7 @@ from speedproof.device import Device, stage
 from speedproof.device.batch_limit import BatchLimit
 from speedproof.errors import DeviceMemoryError
 from speedproof.particles.numerics.constants import MAX_PIECE_VALUES, TILE
-from speedproof.particles.sde.cuda.batch import GRAPH_FRAMES, Batch, moment_count, node_count
+from speedproof.particles.sde.cuda.batch import GRAPH_FRAMES, Batch
 from speedproof.particles.sde.cuda.codegen import Model
 from speedproof.particles.sde.step import build_programs
 from speedproof.particles.sde.types import MOVING, Outcome, PathWriter, Records, Sde
@@ -122,7 +122,7 @@ class _Run:
     def _max_records(self, count: int) -> int:
         """Return how many records of `count` particles one window may hold."""
         sde = self._sde
-        records = _MAX_WINDOW_VALUES // ((math.ceil(count / TILE) + 1) * moment_count(sde) + 2 * node_count(sde))
+        records = _MAX_WINDOW_VALUES // ((math.ceil(count / TILE) + 1) * sde.moment_count + 2 * sde.node_count)
         if self._write_paths is not None:
             records = min(records, MAX_PIECE_VALUES // (count * sde.ndim))
         return max(records, 1)
@@ -144,7 +144,7 @@ class _Run:
 
     def _frame_seconds(self, tiles: int) -> float:
         sde, model = self._sde, self._model
-        record = len(model.observe.instructions) + _INSTRUCTIONS_PER_MOMENT * moment_count(sde)
+        record = len(model.observe.instructions) + _INSTRUCTIONS_PER_MOMENT * sde.moment_count
         instructions = len(model.step.instructions) + len(model.mean_terms.instructions) + record / sde.record_every
         instructions += _INSTRUCTIONS_PER_RANDOM_NUMBER * model.noise_count
         tiles_in_turn = max(tiles / self._device.multiprocessors, _TILES_TO_FILL_A_MULTIPROCESSOR)

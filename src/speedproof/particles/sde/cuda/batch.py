@@ -19,16 +19,6 @@ _MIN_GRAPH_STEPS = 4 * GRAPH_FRAMES  # Fewer would not repay the recording.
 _THREADS = 128  # Of the kernels in batch.cu.
 
 
-def moment_count(sde: Sde) -> int:
-    """Return a record's moments: the moving particles, their mean, a triangle of products, and the averages' sums."""
-    return 1 + sde.ndim + sde.ndim * (sde.ndim + 1) // 2 + len(sde.averages)
-
-
-def node_count(sde: Sde) -> int:
-    """Return the nodes of all the marginals."""
-    return sum(len(marginal.nodes) for marginal in sde.marginals.values())
-
-
 def least_launches(sde: Sde) -> int:
     """Return a lower bound on a run's launches, of which a graph counts as one."""
     launches = 5  # The one that moves the particles, and all of batch.cu but collect_counts.
@@ -73,14 +63,14 @@ class Batch:
         self._sde = sde
         self._places = self.tiles * TILE
         self._rows = sde.ndim + model.parameters
-        self._nodes = node_count(sde)
+        self._nodes = sde.node_count
 
         self._points = device.empty((self.count, sde.ndim))  # All values pass through it, in the host's order.
         self._values = device.empty((self.tiles, self._rows, TILE))
         self._status = device.empty(self._places, np.int8)
         self._stop_times = device.empty(self._places)
-        self._moments = device.empty((capacity, moment_count(sde), self.tiles))
-        self._summary = device.empty((capacity, moment_count(sde) + self._nodes))
+        self._moments = device.empty((capacity, sde.moment_count, self.tiles))
+        self._summary = device.empty((capacity, sde.moment_count + self._nodes))
         self._paths: DeviceArray = None
         if keeps_paths:
             self._paths = device.empty((capacity, self.count, sde.ndim))
@@ -122,7 +112,7 @@ class Batch:
         held = self._held(records)
         summary = self._summary[held]
         width = summary.shape[1]
-        grid = (len(records), moment_count(self._sde))
+        grid = (len(records), self._sde.moment_count)
         arguments = (self._moments[held], self.tiles, self._sde.ndim, width, summary)
         self._device.launch(_kernel("merge_tiles"), grid, _THREADS, *arguments)
         if self._nodes:
